@@ -15,7 +15,7 @@ type flavor struct {
 	version string   // a regular expression that "program --version" must match
 	image   string   // the container image
 	conda   string   // the conda-forge package, if any
-	debian  []string // the Debian packages, with the libraries that a minimal system lacks
+	debian  []string // the Debian packages, if any
 }
 
 // A family is the flavors that speak one protocol, the default first.
@@ -29,13 +29,13 @@ var mysqlFamily = family{env: "CACHEPLUGIN_TEST_MYSQL", flavors: []flavor{
 	{name: "mysql-8.0", program: "mysqld", version: `Ver 8\.0\.`, image: "mysql:8.0", conda: "mysql-server=8.0"},
 	{name: "mysql-9.6", program: "mysqld", version: `Ver 9\.6\.`, image: "mysql:9.6", conda: "mysql-server=9.6"},
 	{name: "mariadb-10.11", program: "mariadbd", version: `Ver 10\.11\.`, image: "mariadb:10.11",
-		debian: []string{"mariadb-server-core", "mariadb-client-core", "liburing2", "libnuma1"}},
+		debian: []string{"mariadb-server-core", "mariadb-client-core"}},
 }}
 
 var redisFamily = family{env: "CACHEPLUGIN_TEST_REDIS", flavors: []flavor{
 	{name: "redis-8", program: "redis-server", version: `^Redis.* v=8\.`, image: "redis:8", conda: "redis-server=8"},
 	{name: "redis-7", program: "redis-server", version: `^Redis.* v=7\.`, image: "redis:7", conda: "redis-server=7",
-		debian: []string{"redis-server", "redis-tools", "libjemalloc2", "liblzf1", "libatomic1"}},
+		debian: []string{"redis-server", "redis-tools"}},
 	{name: "redis-6.2", program: "redis-server", version: `^Redis.* v=6\.2\.`, image: "redis:6.2", conda: "redis-server=6.2"},
 	{name: "valkey", program: "valkey-server", version: ` v=\d`, image: "valkey/valkey:9", conda: "valkey-server=9"},
 }}

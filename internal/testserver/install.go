@@ -75,22 +75,25 @@ func (fl flavor) install(ctx context.Context, dir string) error {
 	return err
 }
 
-// unpackDebian needs no root: it keeps package lists of its own and installs nothing.
+// unpackDebian unpacks the packages, and those of their dependencies that the
+// system lacks. It needs no root: apt works in a folder of ours and only downloads.
 func unpackDebian(ctx context.Context, dir string, packages []string) error {
 	work := filepath.Join(dir, "apt")
-	if err := os.MkdirAll(filepath.Join(work, "lists", "partial"), 0o755); err != nil {
-		return err
-	}
 	defer os.RemoveAll(work)
-	options := []string{"-o", "Dir::State::Lists=" + filepath.Join(work, "lists"), "-o", "Dir::Cache=" + work}
-	for _, args := range [][]string{{"update"}, append([]string{"download"}, packages...)} {
-		cmd := command(ctx, "apt-get", slices.Concat(options, args)...)
-		cmd.Dir = work
-		if err := run(cmd); err != nil {
+	for _, sub := range []string{"lists", "archives"} {
+		if err := os.MkdirAll(filepath.Join(work, sub, "partial"), 0o755); err != nil {
 			return err
 		}
 	}
-	for _, deb := range glob(work, "*.deb") {
+	options := []string{"-o", "Dir::State::Lists=" + filepath.Join(work, "lists"), "-o", "Dir::Cache=" + work,
+		"-o", "Debug::NoLocking=true"}
+	download := append([]string{"install", "--download-only", "--reinstall", "--no-install-recommends", "--yes"}, packages...)
+	for _, args := range [][]string{{"update"}, download} {
+		if err := run(command(ctx, "apt-get", slices.Concat(options, args)...)); err != nil {
+			return err
+		}
+	}
+	for _, deb := range glob(work, "archives/*.deb") {
 		if err := run(command(ctx, "dpkg", "-x", deb, dir)); err != nil {
 			return err
 		}
@@ -105,7 +108,7 @@ func (fl flavor) inspectFolder(ctx context.Context, dir string) (program, error)
 		return program{}, fmt.Errorf("no %s in %s; delete that folder to install it again", fl.program, dir)
 	}
 	var env []string
-	if libs := glob(dir, "usr/lib/*-linux-*"); len(libs) > 0 {
+	if libs := append(glob(dir, "lib/*-linux-*"), glob(dir, "usr/lib/*-linux-*")...); len(libs) > 0 {
 		env = []string{"LD_LIBRARY_PATH=" + strings.Join(libs, ":")}
 	}
 	return fl.inspect(ctx, paths[0], env)
