@@ -3,6 +3,7 @@ package testserver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"sync"
@@ -69,8 +70,7 @@ func (s *server) tryContainer(ctx context.Context, spec containerSpec) bool {
 				network.MustParsePort(spec.port): {{HostIP: netip.MustParseAddr(loopback)}},
 			}
 		}),
-		testcontainers.WithWaitStrategyAndDeadline(waitLimit,
-			wait.ForListeningPort(spec.port).WithStartupTimeout(waitLimit)),
+		testcontainers.WithWaitStrategy(wait.ForMappedPort(spec.port)),
 	)
 	terminate := func() error { return testcontainers.TerminateContainer(ctr, testcontainers.StopTimeout(0)) }
 	if err == nil {
@@ -90,5 +90,13 @@ func (s *server) reachContainer(ctx context.Context, ctr testcontainers.Containe
 		return err
 	}
 	s.addr = net.JoinHostPort(loopback, mapped.Port())
-	return poll(ctx, spec.ready)
+	// Docker accepts connections before the server does, so only a reply counts.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	return poll(ctx, func(ctx context.Context) error {
+		if state, err := ctr.State(ctx); err == nil && !state.Running {
+			cancel(fmt.Errorf("the container exited with status %d", state.ExitCode))
+		}
+		return spec.ready(ctx)
+	})
 }

@@ -53,7 +53,7 @@ func StartMySQL(ctx context.Context, opts MySQLOptions) (*MySQL, error) {
 	if m := newMySQL(flavors[0]); !private && m.tryContainer(ctx, containerSpec{
 		image: mysqlFamily.image(flavors[0]),
 		port:  "3306/tcp",
-		args:  append(mysqldSettings(flavors[0]), "--server-id=1"),
+		args:  append(mysqldSettings(flavors[0]), "--server-id=1", "--skip-name-resolve"),
 		env:   map[string]string{"MYSQL_ALLOW_EMPTY_PASSWORD": "1", "MYSQL_INITDB_SKIP_TZINFO": "1"},
 		ready: m.ping,
 	}) {
