@@ -32,8 +32,7 @@ type weights [256]byte
 // spaces never changes the order of trimmed strings.
 var (
 	generalOrder = rank(" !\"#$%&'()*+,-./" + digits + ":;<=>?@" + letters + "[\\]^_`{|}~")
-	uca400Order  = rank(" `^_-,;:!?/.'\"()[]{}@$*\\&#%+<=>|~" + digits + letters)
-	uca520Order  = rank(" `^_-,;:!?/.'\"()[]{}@*\\&#%+<=>|~$" + digits + letters)
+	uca400Order  = rank(" `^_-,;:!?.'\"()[]{}@*/\\&#%+<=>|~$" + digits + letters) // and 5.2.0
 	uca900Order  = rank(" _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$" + digits + letters)
 )
 
@@ -62,12 +61,11 @@ var families = map[string]Collation{
 	"general_ci":       {weights: generalOrder, IgnoresCase: true, OneToOne: true, PadSpace: true},
 	"general_nopad_ci": {weights: generalOrder, IgnoresCase: true, OneToOne: true},
 	"swedish_ci":       {weights: generalOrder, IgnoresCase: true, OneToOne: true, PadSpace: true},
-	"swedish_nopad_ci": {weights: generalOrder, IgnoresCase: true, OneToOne: true},
 
 	"unicode_ci":           {weights: uca400Order, IgnoresCase: true, PadSpace: true},
 	"unicode_nopad_ci":     {weights: uca400Order, IgnoresCase: true},
-	"unicode_520_ci":       {weights: uca520Order, IgnoresCase: true, PadSpace: true},
-	"unicode_520_nopad_ci": {weights: uca520Order, IgnoresCase: true},
+	"unicode_520_ci":       {weights: uca400Order, IgnoresCase: true, PadSpace: true},
+	"unicode_520_nopad_ci": {weights: uca400Order, IgnoresCase: true},
 
 	"0900_ai_ci": {weights: uca900Order, IgnoresCase: true},
 	"0900_as_ci": {weights: uca900Order, IgnoresCase: true},
@@ -84,11 +82,14 @@ func LookupCollation(name string) *Collation {
 	charset, family := splitCollation(name)
 	c, listed := families[family]
 	// Swedish is latin1's default. In Unicode it is a tailoring of a different order.
-	if !listed || strings.HasPrefix(family, "swedish") && charset != "latin1" {
+	if !listed || family == "swedish_ci" && charset != "latin1" {
 		return nil
 	}
 	switch charset {
 	case "ascii", "latin1":
+		if family == "general_nopad_ci" { // MariaDB sorts these as if they were padded
+			return nil
+		}
 	case "utf8mb3", "utf8mb4":
 		c.first, c.last = 0x4E00, 0x9FA5 // the ideographs of every Unicode version
 		if c.weights == nil {

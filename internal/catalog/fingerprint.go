@@ -48,7 +48,7 @@ func (t *Table) writeEffects(w io.Writer) {
 			key.Child.Quoted, columnNames(key.Columns), columnNames(key.Referenced), key.OnDelete, key.OnUpdate)
 	}
 	for _, tr := range t.triggers {
-		fmt.Fprintf(w, "trigger %d %t %t %q\n", tr.events, tr.before, tr.unbounded, tr.body)
+		fmt.Fprintf(w, "trigger %d %t %t %q\n", tr.events, tr.before, tr.unbounded, tr.text)
 	}
 }
 

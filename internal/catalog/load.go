@@ -42,8 +42,7 @@ func Load(ctx context.Context, db *sql.DB) (*Catalog, error) {
 // A loader fills in a Catalog.
 type loader struct {
 	*Catalog
-	conn       *sql.Conn
-	procedures []string
+	conn *sql.Conn
 }
 
 func (l *loader) loadServer(ctx context.Context) error {

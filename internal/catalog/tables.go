@@ -65,7 +65,7 @@ func (l *loader) loadColumns(ctx context.Context) error {
 			Name:           row[2],
 			Quoted:         quote(row[2]),
 			Position:       len(t.Columns),
-			Type:           row[3],
+			Type:           strings.TrimPrefix(row[3], "mariadb_schema."), // added in Oracle mode
 			Nullable:       row[7] == "YES",
 			AutoIncrement:  strings.Contains(extra, "auto_increment"),
 			Generated:      strings.Contains(extra, " generated"), // not default_generated

@@ -31,15 +31,12 @@ func (c Change) events() (e events) {
 
 // A trigger is judged by the words of its body alone, so it is taken to write whatever it mentions.
 type trigger struct {
-	events events
-	before bool
-	body   string
-	words  []string // in order
-
+	events    events
+	before    bool
+	text      string
 	unbounded bool      // it runs code that we have not read
 	tables    []*Table  // those it mentions
-	sets      []*Column // those it mentions as NEW.column
-	setsAny   bool
+	sets      []*Column // those of its own row that it may assign
 }
 
 // Triggered returns what t's visible triggers can alter on a change, through further triggers and
@@ -51,8 +48,7 @@ func (t *Table) Triggered(change Change) Reach { return t.triggered[change.event
 func (t *Table) TriggerMaySet(change Change, column *Column) bool {
 	fired := change.events() &^ onDelete
 	for _, tr := range t.triggers {
-		if tr.before && tr.events&fired != 0 &&
-			(tr.setsAny || slices.Contains(tr.sets, column) || column.Generated && len(tr.sets) > 0) {
+		if tr.before && tr.events&fired != 0 && (slices.Contains(tr.sets, column) || column.Generated && len(tr.sets) > 0) {
 			return true
 		}
 	}
@@ -62,9 +58,7 @@ func (t *Table) TriggerMaySet(change Change, column *Column) bool {
 func (l *loader) loadFunctions(ctx context.Context) error {
 	rows, err := l.read(ctx, fromRoutines, l.Database, "ROUTINE_NAME", "ROUTINE_TYPE")
 	for _, row := range rows {
-		if row[1] == "PROCEDURE" {
-			l.procedures = append(l.procedures, row[0])
-		} else {
+		if row[1] != "PROCEDURE" {
 			l.functions = append(l.functions, row[0])
 		}
 	}
@@ -90,11 +84,11 @@ func (l *loader) loadTriggers(ctx context.Context) error {
 		tr := &trigger{
 			events: Change{Insert: on("INSERT"), Update: on("UPDATE"), Delete: on("DELETE")}.events(),
 			before: row[2] == "BEFORE",
-			body:   row[3],
-			// No words yet: every body counts as unreadable, which is the cautious reading.
+			text:   row[3],
+			// In MariaDB's Oracle mode a procedure runs without CALL.
+			unbounded: row[3] == "" || strings.Contains(row[4], "ORACLE"),
 		}
-		tr.findColumns(t)
-		if err := scope.resolve(ctx, tr, strings.Contains(row[4], "ORACLE")); err != nil {
+		if err := scope.resolve(ctx, t, tr); err != nil {
 			return err
 		}
 		t.triggers = append(t.triggers, tr)
@@ -105,21 +99,6 @@ func (l *loader) loadTriggers(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// findColumns notes each NEW.column, read or assigned: passing it to a procedure assigns it too.
-func (tr *trigger) findColumns(t *Table) {
-	tr.setsAny = len(tr.words) == 0
-	for i, word := range tr.words {
-		if !equalFoldASCII(word, "new") {
-			continue
-		}
-		if i+1 < len(tr.words) && t.Column(tr.words[i+1]) != nil {
-			tr.sets = append(tr.sets, t.Column(tr.words[i+1]))
-		} else {
-			tr.setsAny = true
-		}
-	}
 }
 
 // fire follows t's triggers for some events. A table that they mention may be changed in any way.
@@ -148,50 +127,45 @@ func (t *Table) fire(fired events) Reach {
 	return w.reach()
 }
 
-// A scope says what the words of a trigger may refer to. Its keys are in lower case, whatever the
-// server's rule: mistaking a word for a name only widens a Reach.
+// A scope holds what the words of a trigger may refer to.
 type scope struct {
 	*loader
-	named     map[string][]*Table // tables and stand-ins
-	databases map[string][]string // the other databases
-	opaque    map[string][]string // what opaqueNames returned, by database
+	targets []*Table            // tables and stand-ins
+	others  []string            // the other databases
+	opaque  map[string][]string // what opaqueNames returned, by database
 }
 
 func (l *loader) newScope(ctx context.Context) (*scope, error) {
-	s := &scope{l, map[string][]*Table{}, map[string][]string{}, map[string][]string{}}
-	for _, t := range slices.Concat(l.sorted, l.standIns()) {
-		word := strings.ToLower(t.Name)
-		s.named[word] = append(s.named[word], t)
-	}
+	s := &scope{loader: l, targets: slices.Concat(l.sorted, l.standIns()), opaque: map[string][]string{}}
 	rows, err := l.query(ctx, " FROM information_schema.SCHEMATA", "SCHEMA_NAME")
 	for _, row := range rows {
-		if word := strings.ToLower(row[0]); l.fold(row[0]) != l.fold(l.Database) {
-			s.databases[word] = append(s.databases[word], row[0])
+		if l.fold(row[0]) != l.fold(l.Database) {
+			s.others = append(s.others, row[0])
 		}
 	}
 	return s, err
 }
 
-// resolve finds what tr can write. In MariaDB's Oracle mode a procedure runs without CALL.
-func (s *scope) resolve(ctx context.Context, tr *trigger, oracle bool) error {
-	tr.unbounded = len(tr.words) == 0
-	for i, word := range tr.words {
-		word = strings.ToLower(word)
-		if word == "call" || mayName(s.functions, word) || oracle && mayName(s.procedures, word) {
-			tr.unbounded = true
+// resolve finds what a trigger of t can write.
+func (s *scope) resolve(ctx context.Context, t *Table, tr *trigger) error {
+	b := newBody(tr.text)
+	tr.unbounded = tr.unbounded || b.has["call"] || b.mentionsAny(s.functions)
+	for _, target := range s.targets {
+		if b.mentions(target.Name) {
+			tr.tables = append(tr.tables, target)
+			tr.unbounded = tr.unbounded || target.View
 		}
-		for _, t := range s.named[word] {
-			tr.tables = append(tr.tables, t)
-			tr.unbounded = tr.unbounded || t.View
-		}
-		for _, database := range s.databases[word] {
+	}
+	for _, database := range s.others {
+		if b.mentions(database) {
 			names, err := s.opaqueNames(ctx, database)
 			if err != nil {
 				return err
 			}
-			tr.unbounded = tr.unbounded || i+1 < len(tr.words) && mayName(names, tr.words[i+1])
+			tr.unbounded = tr.unbounded || b.mentionsAny(names)
 		}
 	}
+	tr.sets = b.assigned(t, tr.unbounded)
 	return nil
 }
 

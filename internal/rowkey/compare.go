@@ -49,6 +49,9 @@ func Match(column *catalog.Column, stored, argument driver.Value) (order int, kn
 		return 0, false
 	case column.Class == catalog.Binary:
 		return strings.Compare(have, want), true
+	case column.Class == catalog.Enum && have == "":
+		// The mark of an invalid member, which an index finds for any string that is not a member.
+		return 0, false
 	case paddingMatters(column, have) || paddingMatters(column, want):
 		return 0, false
 	case have == want:
