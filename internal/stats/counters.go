@@ -1,0 +1,73 @@
+package stats
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// Counts is what has happened to one table on this instance. Hits and misses count keys, not queries.
+type Counts struct {
+	// LocalHits and RedisHits count keys answered by each tier, "not found" included.
+	LocalHits, RedisHits uint64
+	// Filtered counts those RedisHits that were the Bloom filter's answer.
+	Filtered uint64
+	// Misses counts keys that had to be loaded.
+	Misses uint64
+	// Loads counts the queries sent for misses, and Refreshes those sent ahead of an expiry.
+	Loads, Refreshes uint64
+	// Stale counts keys answered with their last known row because the database failed.
+	Stale uint64
+	// Bypasses counts the queries that went to the database untouched, by reason.
+	Bypasses map[string]uint64
+	// Invalidations counts keys invalidated by this instance.
+	Invalidations uint64
+	// Retirements counts the times that this instance dropped all of the table's rows.
+	Retirements uint64
+	// Audits counts answers checked against the database, and Mismatches those that were wrong.
+	Audits, Mismatches uint64
+}
+
+// Hits is the sum of LocalHits and RedisHits.
+func (c Counts) Hits() uint64 { return c.LocalHits + c.RedisHits }
+
+// Counters is the live form of Counts.
+type Counters struct {
+	LocalHits, RedisHits, Filtered, Misses, Loads, Refreshes, Stale atomic.Uint64
+	Invalidations, Retirements, Audits, Mismatches                  atomic.Uint64
+
+	Bypasses [reasons]atomic.Uint64
+}
+
+// Registry holds the Counters of every table. Its zero value is ready.
+type Registry struct{ tables sync.Map }
+
+// Table returns a table's counters. The empty name stands for no table in particular.
+func (r *Registry) Table(name string) *Counters {
+	counters, ok := r.tables.Load(name)
+	if !ok {
+		counters, _ = r.tables.LoadOrStore(name, new(Counters))
+	}
+	return counters.(*Counters)
+}
+
+// Snapshot returns the counts so far, by table.
+func (r *Registry) Snapshot() map[string]Counts {
+	snapshot := map[string]Counts{}
+	for name, counters := range r.tables.Range {
+		c := counters.(*Counters)
+		counts := Counts{
+			LocalHits: c.LocalHits.Load(), RedisHits: c.RedisHits.Load(), Filtered: c.Filtered.Load(),
+			Misses: c.Misses.Load(), Loads: c.Loads.Load(), Refreshes: c.Refreshes.Load(), Stale: c.Stale.Load(),
+			Invalidations: c.Invalidations.Load(), Retirements: c.Retirements.Load(),
+			Audits: c.Audits.Load(), Mismatches: c.Mismatches.Load(),
+			Bypasses: map[string]uint64{},
+		}
+		for reason := range reasons {
+			if n := c.Bypasses[reason].Load(); n > 0 {
+				counts.Bypasses[reason.String()] = n
+			}
+		}
+		snapshot[name.(string)] = counts
+	}
+	return snapshot
+}

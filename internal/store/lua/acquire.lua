@@ -1,0 +1,51 @@
+-- Takes a fill lease on each slot that has no current entry or lease.
+-- ARGV: nonce, stamp, schema version, lease in ms, "1" to replace whatever is there, the epoch,
+-- the age in ms up to which a Bloom filter counts, then the IDs.
+-- Returns nothing if the schema has changed. Otherwise it returns how long absences are still
+-- settling, then a text and a number for each ID:
+--   an entry
+--   "G" and a lease    granted; how long the slot is still settling
+--   "B" and a lease    busy; the age of that lease
+--   "F"                the filter says there is no such row
+--   "P"                fills are paused
+local lease_time, replace, filter_limit = tonumber(ARGV[4]), ARGV[5] == '1', tonumber(ARGV[7])
+local keys = {base .. '|schema', all_key, generation_key}
+for i = 8, #ARGV do keys[i - 4] = table_key .. ':' .. ARGV[i] end
+local values = redis.call('MGET', unpack(keys))
+if values[1] ~= ARGV[3] then return {} end
+
+local owned = generations(values[2], values[3])
+local header = ARGV[2] .. owned
+local lease = 'L' .. header .. token
+
+local paused, settling = false, {}
+if redis.call('EXISTS', base .. '|fences', base .. '|settling') > 0 then
+  paused = fenced()
+  local names = {'|all', table_name, table_name .. '|absences'}
+  for i = 8, #ARGV do names[i - 4] = table_name .. ':' .. ARGV[i] end
+  settling = redis.call('ZMSCORE', base .. '|settling', unpack(names))
+end
+local function remaining(i) return math.max((tonumber(settling[i]) or 0) - now, 0) end
+
+local filter = filter_limit > 0 and open_filter(filter_key)
+if filter and (filter.owner ~= ARGV[6] .. owned or filter_age(filter) >= filter_limit) then filter = nil end
+
+local reply = {remaining(3)}
+for i = 4, #keys do
+  local text, number = values[i], 0
+  if not replace and current(text, header) then
+    if string.byte(text) == 76 then
+      text, number = 'B' .. text, lease_time - redis.call('PTTL', keys[i])
+    end
+  elseif paused then
+    text = 'P'
+  elseif filter and not filter_has(filter, ARGV[i + 4]) then
+    text = 'F'
+  else
+    redis.call('SET', keys[i], lease, 'PX', lease_time)
+    text, number = 'G' .. lease, math.max(remaining(1), remaining(2), remaining(i))
+  end
+  reply[#reply + 1] = text
+  reply[#reply + 1] = number
+end
+return reply

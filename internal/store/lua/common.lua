@@ -1,0 +1,43 @@
+-- The start of every script. KEYS[1] names a table in one bucket (see keys.go), and ARGV[1] is a
+-- random nonce. There is no shebang: a script without one may write to a full Redis once it has
+-- deleted something, and invalidation depends on that.
+local table_key = KEYS[1]
+local base, table_name = string.match(table_key, '^(.-}:)(.*)$')
+local all_key, generation_key = base .. '|all', table_key .. '|gen'
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+-- The clock makes the token differ when the same call is executed twice.
+local token = ARGV[1] .. struct.pack('>I4', (clock[1] % 4000) * 1000000 + clock[2])
+
+-- Given the stored generations, returns all three joined, minting those that were retired.
+local function generations(all, own)
+  if not all or #all ~= 8 then
+    all = token
+    redis.call('SET', all_key, all)
+  end
+  if not own or #own ~= 16 then
+    own = (own and #own == 8 and own or token) .. token
+    redis.call('SET', generation_key, own)
+  end
+  return all .. own
+end
+
+-- Whether a slot's value (see entry.go) belongs to header, a stamp and the three generations. Only
+-- an absence depends on the last of them.
+local function current(value, header)
+  if not value or #value < 41 then return false end
+  local length = string.byte(value) == 65 and 32 or 24
+  return string.sub(value, 2, length + 1) == string.sub(header, 1, length)
+end
+
+-- Whether fills of the table are paused. A fence is a 16-byte owner and a table's name, or no name
+-- for every table, scored by when it lapses.
+local function fenced()
+  for _, fence in ipairs(redis.call('ZRANGEBYSCORE', base .. '|fences', now, '+inf')) do
+    if #fence == 16 or string.sub(fence, 17) == table_name then return true end
+  end
+  return false
+end
+

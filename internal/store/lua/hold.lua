@@ -1,0 +1,24 @@
+-- Enters an instance as the holder of local copies, or renews it.
+-- ARGV: nonce, the holder, the lease in ms, then an ID and its entry's version for each.
+-- Returns the ms granted for each: 0 if the slot has changed, and never more than the entry has left.
+local holder, lease = ARGV[2], tonumber(ARGV[3])
+local stored = redis.call('MGET', all_key, generation_key)
+local owned = (stored[1] or '') .. (stored[2] or '')
+
+local function enter(key)
+  if redis.call('ZADD', key, now + lease, holder) == 1 then redis.call('ZREMRANGEBYSCORE', key, '-inf', now) end
+  redis.call('PEXPIRE', key, lease)
+end
+
+enter(base .. '|holders')
+enter(table_key .. '|holders')
+local reply = {}
+for i = 4, #ARGV, 2 do
+  local slot, version, granted = table_key .. ':' .. ARGV[i], ARGV[i + 1], 0
+  if current(version, string.sub(version, 2, 9) .. owned) and redis.pcall('GETRANGE', slot, 0, #version - 1) == version then
+    enter(slot .. '|holders')
+    granted = math.max(math.min(lease, redis.call('PTTL', slot)), 0)
+  end
+  reply[#reply + 1] = granted
+end
+return reply

@@ -1,0 +1,85 @@
+-- Empties slots and retires generations.
+-- ARGV: nonce, scope (see Scope in invalidate.go), "1" if the schema has changed, the delay of the
+-- second delete in ms, a fence's owner or "", its time in ms or 0 to lift it, then the IDs.
+-- Returns the schema version, then each holder of a local copy with the ms left of its lease.
+local scope, delay = ARGV[2], tonumber(ARGV[4])
+local FIRST_ID = 7
+
+-- The delete comes first, so that the writes below are let through when Redis is full. It always
+-- names keys that do not exist, so that it fails rather than misses while a cluster moves the bucket.
+local doomed = {base .. '|none', base .. '|nothing'}
+local settling, holder_keys = {}, {}
+local function settle(name)
+  settling[#settling + 1] = now + delay
+  settling[#settling + 1] = name
+end
+for i = FIRST_ID, #ARGV do
+  local slot = table_key .. ':' .. ARGV[i]
+  doomed[#doomed + 1] = slot
+  doomed[#doomed + 1] = slot .. '|last'
+  holder_keys[#holder_keys + 1] = slot .. '|holders'
+  settle(table_name .. ':' .. ARGV[i])
+end
+if scope == '3' then
+  doomed[#doomed + 1], holder_keys = all_key, {base .. '|holders'}
+  settle('|all')
+elseif scope == '2' then
+  doomed[#doomed + 1], holder_keys = generation_key, {table_key .. '|holders'}
+  settle(table_name)
+end
+if ARGV[3] == '1' then doomed[#doomed + 1] = base .. '|schema' end
+redis.call('DEL', unpack(doomed))
+
+if scope == '1' then
+  local own = redis.call('MGET', generation_key)[1]
+  if own then redis.call('SET', generation_key, string.sub(own, 1, 8)) end
+  settle(table_name .. '|absences')
+end
+
+-- Adds members, scored by when they lapse, to a set that lives as long as any of them.
+local function add_lapsing(key, life, members)
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+  redis.call('ZADD', key, 'GT', unpack(members))
+  if redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, 2 * life) end
+end
+
+-- The second delete: whatever is stored while a name is settling expires when it has settled.
+if delay > 0 and #settling > 0 then add_lapsing(base .. '|settling', delay, settling) end
+
+if ARGV[5] ~= '' then
+  local fence, life = ARGV[5] .. table_name, tonumber(ARGV[6])
+  if life > 0 then
+    add_lapsing(base .. '|fences', life, {now + life, fence})
+  else
+    redis.call('ZREM', base .. '|fences', fence)
+  end
+end
+
+local reply = {redis.call('MGET', base .. '|schema')[1] or ''}
+if redis.call('EXISTS', filter_key, building_key, table_key .. '|holders', base .. '|holders') == 0 then return reply end
+
+for _, key in ipairs({filter_key, building_key}) do
+  local filter, added = open_filter(key), 0
+  if filter then
+    for i = FIRST_ID, #ARGV do
+      if not filter_has(filter, ARGV[i], true) then added = added + 1 end
+    end
+    if added > 0 then redis.call('BITFIELD', key, 'INCRBY', 'u32', 44 * 8, added) end
+  end
+end
+
+-- Holders stay listed until their leases end: the next writer cannot know that this one told them.
+local ends = {}
+for _, key in ipairs(holder_keys) do
+  local holders = redis.call('ZRANGEBYSCORE', key, now, '+inf', 'WITHSCORES')
+  for i = 1, #holders, 2 do
+    ends[holders[i]] = math.max(ends[holders[i]] or 0, tonumber(holders[i + 1]))
+  end
+end
+for holder, ending in pairs(ends) do
+  if redis.call('ZSCORE', base .. '|holders', holder) then -- it has not closed
+    reply[#reply + 1] = holder
+    reply[#reply + 1] = ending - now
+  end
+end
+return reply

@@ -1,0 +1,31 @@
+-- Replaces leases, or claimed entries, that are still in place.
+-- ARGV: nonce, the most absences to store in a window, that window in ms, how many ms a row's last
+-- known copy outlives it, then for each slot: ID, expected version, value and life in ms. An empty
+-- value empties the slot.
+-- Returns 1 for each value stored and 0 for the others.
+local keep = tonumber(ARGV[4])
+
+local function room_for_absence()
+  local counter = table_key .. '|absent'
+  local count = redis.call('INCR', counter)
+  if count == 1 then redis.call('PEXPIRE', counter, ARGV[3]) end
+  return count <= tonumber(ARGV[2])
+end
+
+local reply = {}
+for i = 5, #ARGV, 4 do
+  local slot, version, value = table_key .. ':' .. ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  local stored = 0
+  if redis.pcall('GETRANGE', slot, 0, #version - 1) == version then
+    if string.byte(version) ~= 76 then redis.call('DEL', slot .. '|refresh', slot .. '|last') end
+    if value == '' or string.byte(value) == 65 and not room_for_absence() then
+      redis.call('DEL', slot)
+    else
+      redis.call('SET', slot, value, 'PX', ARGV[i + 3])
+      if keep > 0 then redis.call('SET', slot .. '|last', value, 'PX', ARGV[i + 3] + keep) end
+      stored = 1
+    end
+  end
+  reply[#reply + 1] = stored
+end
+return reply
