@@ -65,7 +65,7 @@ func (l *loader) loadColumns(ctx context.Context) error {
 			Name:           row[2],
 			Quoted:         quote(row[2]),
 			Position:       len(t.Columns),
-			Type:           strings.TrimPrefix(row[3], "mariadb_schema."), // added in Oracle mode
+			Type:           strings.TrimPrefix(row[3], "mariadb_schema."), // added in MariaDB's Oracle mode
 			Nullable:       row[7] == "YES",
 			AutoIncrement:  strings.Contains(extra, "auto_increment"),
 			Generated:      strings.Contains(extra, " generated"), // not default_generated
@@ -95,6 +95,8 @@ func (c *Column) classify(dataType string, length int, collation string) {
 		c.Class, c.Length, c.Fixed = Binary, length, dataType == "binary"
 	case "enum":
 		c.Class = Enum
+	case "blob":
+		c.Type = strings.Replace(c.Type, "(65535)", "", 1) // added in MariaDB's Oracle mode
 	case "float", "double":
 		c.Rounded = dataType == "float" || strings.Contains(c.Type, "(")
 	default:

@@ -88,6 +88,9 @@ func Fits(column *catalog.Column, value driver.Value) bool {
 		if column.Large {
 			length *= utf8.UTFMax
 		}
+		if column.Fixed && length < column.Length && !padsSpace(column) {
+			return false // PAD_CHAR_TO_FULL_LENGTH adds spaces that count
+		}
 		return ok && length <= column.Length && column.Holds(text) && !paddingMatters(column, text)
 	}
 	return false

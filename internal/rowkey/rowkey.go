@@ -2,7 +2,9 @@
 // daemon alike. Every spelling that the server takes for the same row gets the same ID, or none.
 //
 // Values are normalised driver values: nil, int64, uint64, bool, string or []byte. Any other is
-// left to the server. Text is UTF-8 in both directions, so a connection must use utf8mb4.
+// left to the server. Text is UTF-8 in both directions, so a connection must use utf8mb4. Under
+// the SQL mode PAD_CHAR_TO_FULL_LENGTH the server finds no short value in a NO PAD CHAR column, so
+// on such a connection an ID may select less than its row.
 package rowkey
 
 import (
