@@ -1,6 +1,12 @@
 package statement
 
-import "testing"
+import (
+	"testing"
+
+	"gorm.io/driver/mysql"
+	"gorm.io/gorm"
+	gormclause "gorm.io/gorm/clause"
+)
 
 var gormExamples = []example{
 	{"SELECT * FROM `users` WHERE `users`.`id` = ? AND `users`.`deleted_at` IS NULL ORDER BY `users`.`id` LIMIT ?",
@@ -47,3 +53,35 @@ var gormExamples = []example{
 }
 
 func TestGORM(t *testing.T) { check(t, gormExamples) }
+
+// TestGORMBuilder notices when a new GORM writes an everyday query in a way that is not understood.
+func TestGORMBuilder(t *testing.T) {
+	type User struct {
+		ID        uint
+		Name      string
+		DeletedAt gorm.DeletedAt
+	}
+	type Line struct {
+		A, B int `gorm:"primaryKey"`
+	}
+	dialector := mysql.New(mysql.Config{Conn: struct{ gorm.ConnPool }{}, SkipInitializeWithVersion: true})
+	db, err := gorm.Open(dialector, &gorm.Config{DryRun: true, SkipDefaultTransaction: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	sql := func(tx *gorm.DB) string { return tx.Statement.SQL.String() }
+	const live = " from{`users` WHERE `users`.`deleted_at` IS NULL AND `id` = ?}"
+	check(t, []example{
+		{sql(db.First(&User{}, 1)), "Lookup users where[id=?0 deleted_at:null] order[{id false}] limit ?1"},
+		{sql(db.Last(&User{ID: 1})), "Lookup users where[deleted_at:null id=?0] order[{id true}] limit ?1"},
+		{sql(db.Select("name").Find(&[]User{}, []int{1, 2})), "Lookup users (name) where[id=?0,?1 deleted_at:null]"},
+		{sql(db.Where("id = ?", 1).Or("id = ?", 2).Find(&[]User{})), "Lookup users where[id=?0,?1 deleted_at:null]"},
+		{sql(db.Where("(a, b) IN ?", [][]any{{1, 2}, {3, 4}}).Find(&[]Line{})), "Lookup lines where[a,b=?0,?1,?2,?3]"},
+		{sql(db.Create(&[]User{{ID: 1}, {}})), "Insert users (name,deleted_at,id) rows[?0,?1,?2|?3,?4,default]"},
+		{sql(db.Table("t").Create(&struct{ ID uint }{})), "Insert t rows[]"},
+		{sql(db.Clauses(gormclause.OnConflict{DoNothing: true}).Create(&User{})), "Insert users (name,deleted_at) rows[?0,?1] set[id=same]"},
+		{sql(db.Save(&[]User{{ID: 1}})), "Insert users (name,deleted_at,id) rows[?0,?1,?2] set[name=new deleted_at=new]"},
+		{sql(db.Save(&User{ID: 1})), "Update users set[name=?0 deleted_at=?1] where[deleted_at:null id=?2]" + live + "2:3"},
+		{sql(db.Delete(&[]Line{{1, 2}})), "Delete lines where[a,b=?0,?1] from{`lines` WHERE (`lines`.`a`,`lines`.`b`) IN ((?,?))}0:2"},
+	})
+}

@@ -184,27 +184,31 @@ func (c cursor) afterVerb() cursor {
 // comment according to its version.
 func withExecutableComment(c cursor) *Statement {
 	optionalVerb := c.token(0).marks&inExecutable != 0
-	var severalParts, joinsAcross bool
-	for t := c; !t.done(); t.at++ {
-		m := t.token(0).marks
-		if optionalVerb && m&inExecutable == 0 {
-			return &Statement{Kind: Unknown}
-		}
-		severalParts = severalParts || m&afterExecutable != 0
-		// Skipping a comment could join a name to its parenthesis or its qualifier.
-		joinsAcross = joinsAcross || t.is("(", ".") && m != 0 && (!optionalVerb || severalParts) ||
-			t.key(-1) == "." && m&(inExecutable|afterExecutable) != 0 && !optionalVerb
+	// An edge is where skipping a comment would join tokens that now stand apart.
+	edge := inExecutable | afterExecutable
+	if optionalVerb {
+		edge = afterExecutable
 	}
+	var hasEdge, hidesCall bool
+	for t := c; !t.done(); t.at++ {
+		if m := t.token(0).marks; optionalVerb && m&inExecutable == 0 {
+			return &Statement{Kind: Unknown}
+		} else if m&edge != 0 {
+			hasEdge = true
+			hidesCall = hidesCall || t.is("(", ".") || t.key(-1) == "."
+		}
+	}
+	start := c
 	switch {
 	case c.tokens[c.end].marks&inExecutable != 0:
 		// Without this semicolon, two statements would be one.
-	case c.is("CREATE") && c.has("TEMPORARY"):
-		if !c.has("REPLACE", "SELECT") {
+	case c.is("CREATE") && start.header().temporary:
+		if !c.has("REPLACE") && fillingQuery(c).done() {
 			return &Statement{Kind: Session}
 		}
 	case c.is("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"):
 		return &Statement{Kind: Schema}
-	case joinsAcross, optionalVerb && severalParts:
+	case hidesCall, optionalVerb && hasEdge:
 	case c.is("SELECT"):
 		return read(c)
 	case c.is("SHOW"), c.done():

@@ -3,6 +3,8 @@ package statement
 // read describes any query that is not a Lookup.
 func read(c cursor) *Statement {
 	s := (&Statement{Kind: Harmless}).withEffectsOf(c.afterVerb())
+	for c.accept("(") { // The first query of a union is the main one, even in parentheses.
+	}
 	var ok bool
 	if s.Tables, ok = tables(c, inQuery); !ok && s.Impatient {
 		return &Statement{Kind: Unknown}

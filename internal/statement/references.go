@@ -90,8 +90,8 @@ func tables(c cursor, now clause) (names []Name, ok bool) {
 	ok = true
 	for !c.done() {
 		key := c.key(0)
-		if c.key(-1) == "FOR" && key != "UPDATE" {
-			key = "" // As in USE INDEX FOR ORDER BY, which does not end the list.
+		if c.key(-1) == "FOR" && c.is("JOIN", "ORDER", "GROUP") || key == "VALUES" && c.key(1) == "(" && now == afterTable {
+			key = "" // Neither an index hint nor the function VALUES ends the list.
 		}
 		switch key {
 		case "(", "{":

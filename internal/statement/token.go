@@ -136,12 +136,7 @@ func (t *tokenizer) step() outcome {
 		t.at++
 		return complete
 	case c == '?':
-		if t.withinExecutable() {
-			return uncertain // The indexes of all later placeholders depend on the server's version.
-		}
-		t.emit(placeholder, t.at+1).link = t.params
-		t.params++
-		return complete
+		return t.placeholder()
 	case c == '\'':
 		return t.quoted(singleQuoted)
 	case c == '"':
@@ -155,9 +150,9 @@ func (t *tokenizer) step() outcome {
 	case c == '@' && t.byteAt(t.at+1) != '@':
 		t.emit(userVariable, t.skip(t.at+1, func(c byte) bool { return isWordByte(c) || c == '.' }))
 		return complete
-	case c == '.' && t.followsName() && isWordByte(t.byteAt(t.at+1)):
-		if last := &t.tokens[len(t.tokens)-1]; last.kind == word {
-			last.kind = dotted
+	case c == '.' && isWordByte(t.byteAt(t.at+1)) && (!isDigit(t.byteAt(t.at+1)) || t.adjoinsWord()):
+		if t.adjoinsWord() {
+			t.tokens[len(t.tokens)-1].kind = dotted
 		}
 		t.emit(symbol, t.at+1)
 		t.emit(dotted, t.skip(t.at, isWordByte))
@@ -196,17 +191,28 @@ func (t *tokenizer) skip(i int, in func(byte) bool) int {
 	return i
 }
 
-// followsName reports whether an identifier ends exactly here.
-func (t *tokenizer) followsName() bool {
+// adjoinsWord reports whether a bare word ends exactly here.
+func (t *tokenizer) adjoinsWord() bool {
 	if len(t.tokens) == 0 {
 		return false
 	}
 	last := t.tokens[len(t.tokens)-1]
-	if int(last.end) != t.at {
-		return false
+	return int(last.end) == t.at && (last.kind == word || last.kind == dotted)
+}
+
+func (t *tokenizer) placeholder() outcome {
+	if t.withinExecutable() {
+		return uncertain // The indexes of all later placeholders depend on the server's version.
 	}
-	// After a quote the server takes ".5" for a number.
-	return last.kind == word || last.kind == dotted || last.kind.isName() && !isDigit(t.byteAt(t.at+1))
+	// A driver that interpolates arguments would make one token of shard_? or ?e0.
+	next := t.byteAt(t.at + 1)
+	if isWordByte(next) || next == '.' ||
+		t.adjoinsWord() && !reserved[t.upper[t.tokens[len(t.tokens)-1].start:t.at]] {
+		return uncertain
+	}
+	t.emit(placeholder, t.at+1).link = t.params
+	t.params++
+	return complete
 }
 
 func (t *tokenizer) quoted(kind tokenKind) outcome {

@@ -1,5 +1,7 @@
 package statement
 
+import "strings"
+
 // modifiers consumes a write's verb and options, and reports whether IGNORE is among them.
 func (c *cursor) modifiers() (ignore bool) {
 	verb := c.key(0)
@@ -91,11 +93,17 @@ func (s *Statement) selectRows(t target, reference, c cursor) (ok bool) {
 		c.clause("LIMIT")
 	}
 	choice.end = c.at
-	if isRepeatable(choice) {
+	if isRepeatable(choice) && standsAlone(choice.spelling()) {
 		s.Source = source(reference, choice)
 	}
 	s.Limit, ok = c.limit()
 	return ok && (c.done() || c.atReturning())
+}
+
+// standsAlone reports whether text keeps its tokens when it is moved into another statement. A quote
+// after a backslash may not, and a space after a final "--" would start a comment.
+func standsAlone(text string) bool {
+	return !strings.Contains(text, `\'`) && !strings.Contains(text, `\"`) && !strings.HasSuffix(text, "--")
 }
 
 func source(reference, choice cursor) *Source {
