@@ -136,3 +136,10 @@ func ServerError(err error) uint16 {
 	}
 	return 0
 }
+
+// Refused reports whether the server rejected a query for what it names or how it is written, as
+// opposed to being unable to run it just now.
+func Refused(err error) bool {
+	sent, ok := errors.AsType[*mysql.MySQLError](err)
+	return ok && string(sent.SQLState[:2]) == "42"
+}

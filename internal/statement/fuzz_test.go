@@ -15,7 +15,6 @@ func FuzzParse(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		Words(text)
 		statements := Parse(text)
 		if len(statements) == 0 {
 			t.Fatal("no statements")

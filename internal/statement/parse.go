@@ -169,6 +169,8 @@ func byVerb(c cursor) *Statement {
 		return definition(c)
 	case "SET":
 		return set(c)
+	case "CALL":
+		return &Statement{Kind: Unknown, Call: true}
 	}
 	return &Statement{Kind: control(c)}
 }

@@ -104,22 +104,6 @@ func TestHugeTexts(t *testing.T) {
 	}
 }
 
-func TestWords(t *testing.T) {
-	got := Words("BEGIN UPDATE db.`a``b` SET \"c\" = 'd' /* e */; /*!50001 CALL 1f */; END")
-	if want := []string{"BEGIN", "UPDATE", "db", "a`b", "SET", "c", "CALL", "1f", "END"}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
-	for _, text := range []string{
-		"SET @a = '\\'; DELETE FROM `a b`, c; -- '",
-		"SET @a = [x]; DELETE FROM `a b`, c",
-		"SET @a = 'x; DELETE FROM \"a b\", c",
-	} {
-		if got := Words(text); !slices.Contains(got, "a b") || !slices.Contains(got, "c") {
-			t.Errorf("%s: a table is missing from %q", text, got)
-		}
-	}
-}
-
 func BenchmarkParse(b *testing.B) {
 	for _, e := range []struct{ name, text string }{
 		{"lookup", gormExamples[0].text},

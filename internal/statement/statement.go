@@ -50,6 +50,8 @@ type Statement struct {
 	Impatient bool
 	// Locking is set for a read FOR UPDATE, FOR SHARE or LOCK IN SHARE MODE.
 	Locking bool
+	// Call is set for the Unknown statement that is a CALL.
+	Call bool
 	// Params counts the placeholders up to the end of this statement.
 	Params int
 

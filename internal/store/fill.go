@@ -103,7 +103,7 @@ func (t *Table) Acquire(ctx context.Context, options AcquireOptions, ids []rowke
 				grants[row] = Grant{Verdict: Verdict(text[0])}
 			case len(text) < atChecksum:
 				return nil, errShortReply
-			case len(text) > atChecksum && Kind(text[1]) == Leased && text[2:2+tokenLength] == string(options.Stamp[:]):
+			case len(text) == 1+atChecksum && Kind(text[1]) == Leased: // no entry is this short
 				grants[row] = Grant{Verdict: Verdict(text[0]), Entry: decode(ids[row], text[1:]),
 					Age: number, Settling: number, AbsenceSettling: max(number, absenceSettling)}
 			default:

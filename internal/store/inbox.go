@@ -45,8 +45,8 @@ func newInbox(s *Store, revoke func(Revocation)) *inbox {
 
 // Listening reports whether revocations are reaching this instance. One that cannot hear them must
 // not hold rows, since it would make every writer wait out its lease.
-func (s *Store) Listening() bool {
-	heard := s.inbox.heard.Load()
+func (t *Table) Listening() bool {
+	heard := t.space.store.inbox.heard.Load()
 	return heard != nil && time.Since(*heard) < 3*pingInterval
 }
 

@@ -50,6 +50,10 @@ func (n *Namespace) Identity() string { return n.identity }
 // such keys share a hash slot.
 func (n *Namespace) Key(name string) string { return n.buckets[0].base + "|" + name }
 
+// VersionID names a slot in each table that no row has and every write to the table invalidates.
+// Whatever depends on the table as a whole depends on that slot.
+const VersionID rowkey.ID = "|version"
+
 // Table is the keys of one table.
 type Table struct {
 	space  *Namespace
