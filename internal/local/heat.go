@@ -1,0 +1,41 @@
+package local
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/zeebo/xxh3"
+)
+
+const (
+	// A row is hot after hotReads reads of one version within one heatWindow. Counting versions
+	// rather than rows is what keeps out a row that is written often.
+	hotReads     = 8
+	veryHotReads = 128
+	heatWindow   = 2 * time.Second
+)
+
+// heat counts recent reads in fixed memory. Each cell is a 16-bit tag, an 8-bit window and an 8-bit
+// count. Races lose a count at worst.
+type heat [1 << 16]atomic.Uint32
+
+// count notes a read of a version and returns how many there have been in this window. The count
+// wraps, so a row whose promotion failed is tried again.
+func (h *heat) count(version string, now time.Duration) uint8 {
+	hash := xxh3.HashString(version)
+	cell := &h[uint16(hash)]
+	window := uint32(uint8(now/heatWindow)) << 8
+	owner := uint32(hash>>48)<<16 | window
+	old := cell.Load()
+	switch count := uint8(old); {
+	case old&^0xff == owner:
+		cell.Store(owner | uint32(count+1))
+		return count + 1
+	case old&0xff00 == window && count > 1:
+		cell.Store(old - 1) // a busier row keeps its cell
+		return 0
+	default:
+		cell.Store(owner | 1)
+		return 1
+	}
+}

@@ -1,0 +1,229 @@
+// Package lookup answers a recognised SELECT from whole cached rows, or says why it cannot.
+package lookup
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/cacheplugin/cacheplugin/internal/local"
+	"github.com/cacheplugin/cacheplugin/internal/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/source"
+	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/stats"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// Rules is what the configuration says about one table.
+type Rules struct {
+	readpath.Policy
+	Excluded bool
+	Limiter  *readpath.Limiter
+	Overlay  Overlay // may be nil
+}
+
+// Options configures a Reader.
+type Options struct {
+	Source *source.Source
+	Rules  func(schema *source.Schema, table string) Rules
+	Stats  *stats.Registry
+	Local  *local.Tier // may be nil
+	// Shadow takes every answer from the database, and only compares the cache's with it.
+	Shadow bool
+}
+
+// Reader answers the lookups of one pool.
+type Reader struct {
+	Options
+	hints *otter.Cache[hintKey, rowkey.ID]
+
+	mu     sync.Mutex
+	tables map[string]*table
+}
+
+// NewReader returns a Reader.
+func NewReader(options Options) *Reader {
+	return &Reader{Options: options, tables: map[string]*table{}, hints: newHints()}
+}
+
+// Close ends the Reader's goroutines.
+func (r *Reader) Close() { r.hints.StopAllGoroutines() }
+
+// Query is a SELECT, with what has been worked out about it so far.
+type Query struct {
+	Text      string
+	Statement *statement.Statement
+	plans     sync.Map // *Reader to *plan
+}
+
+// Call is one execution of a Query.
+type Call struct {
+	Args []any
+	// Prepared is set when the query would go as a prepared statement.
+	Prepared bool
+	// Conn runs the cache's queries for this call. Nil means the pool.
+	Conn rowset.Querier
+}
+
+// Projection is the columns that a query selects from a table's rows.
+type Projection struct {
+	Columns []rowset.Column
+	// Positions gives the place of each column in a row.
+	Positions []int
+	// Location is for rowcodec.Cell.Time.
+	Location *time.Location
+	// Plans is where a front keeps what it has compiled for these columns.
+	Plans sync.Map
+}
+
+// Result is a query's answer.
+type Result struct {
+	// Projection is nil if the answer is not made of cached rows. Set has it in any case.
+	*Projection
+	Rows []rowcodec.Row
+	set  *rowset.Set
+}
+
+// Set returns the result as the driver would have given it.
+func (r Result) Set() *rowset.Set {
+	if r.set != nil {
+		return r.set
+	}
+	set := &rowset.Set{Columns: r.Columns, Rows: make([][]driver.Value, len(r.Rows))}
+	cells := make([]rowcodec.Cell, slices.Max(r.Positions)+1)
+	for i, row := range r.Rows {
+		for c := range cells {
+			row = row.Next(&cells[c])
+		}
+		set.Rows[i] = make([]driver.Value, len(r.Positions))
+		for c, position := range r.Positions {
+			set.Rows[i][c] = cells[position].Value(r.Location)
+		}
+	}
+	return set
+}
+
+// Read answers a query, fails as the query would have, or returns an outcome of stats.Bypass.
+func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.Outcome, error) {
+	// The second attempt is for when the first finds that the schema has changed.
+	for attempt := 0; ; attempt++ {
+		p, err := r.plan(ctx, q, call.Conn)
+		outcome := stats.Outcome{Table: p.name, Source: stats.Bypass, Reason: p.reason, Detail: p.detail}
+		if err != nil {
+			return Result{}, stats.Outcome{Table: p.name, Source: stats.Database}, err
+		} else if p.reason != stats.None {
+			return Result{}, outcome, nil
+		}
+		read := reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode}}
+		result, err := read.run(ctx)
+		outcome.Reason = read.answer.Reason
+		switch {
+		case errors.Is(err, store.ErrSchemaChanged) && attempt == 0:
+			continue
+		case errors.Is(err, store.ErrSchemaChanged) || errors.Is(err, readpath.ErrUnanswerable):
+			outcome.Reason = stats.DatabaseError
+			return Result{}, outcome, nil
+		case errors.Is(err, errBypass):
+			return Result{}, outcome, nil
+		case r.Shadow:
+			return read.shadow(ctx, q, result, err)
+		case err != nil:
+			read.answer.Source = stats.Database
+		}
+		outcome.Source = read.answer.Source
+		return result, outcome, err
+	}
+}
+
+var errBypass = errors.New("bypass")
+
+// reading is one attempt at a call.
+type reading struct {
+	*plan
+	call    Call
+	args    predicate.Args
+	ids     []rowkey.ID
+	entries []store.Entry
+	answer  readpath.Answer
+}
+
+func (r *reading) bypass(reason stats.Reason) error {
+	r.answer.Reason = reason
+	return errBypass
+}
+
+func (r *reading) run(ctx context.Context) (Result, error) {
+	limit := int64(predicate.MaxKeys)
+	if r.statement.Limit != nil {
+		limit, _ = r.args.Count(*r.statement.Limit)
+	}
+	if len(r.call.Args) != r.statement.Params || limit <= 0 {
+		return Result{}, r.bypass(stats.NotLookup)
+	}
+	if !r.filter.Accepts(r.args) {
+		return Result{}, r.bypass(stats.InexactCondition)
+	}
+	keys, err := r.keys.IDs(r.args, nil)
+	if err != nil {
+		return Result{}, r.bypass(stats.InexactKey)
+	}
+	if r.index != nil {
+		err = r.fetchByIndex(ctx, keys)
+	} else {
+		err = r.fetch(ctx, keys)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	result := Result{Projection: r.projection, Rows: make([]rowcodec.Row, 0, min(limit, int64(len(r.entries))))}
+	for i := 0; i < len(r.entries) && int64(len(result.Rows)) < limit; i++ {
+		switch entry := &r.entries[i]; entry.Kind {
+		case store.Opaque:
+			return Result{}, r.bypass(stats.UncachedRow)
+		case store.Present:
+			matches, known := r.filter.Matches(rowcodec.Row(entry.Data), r.args)
+			if !known {
+				return Result{}, r.bypass(stats.InexactCondition)
+			}
+			if matches {
+				result.Rows = append(result.Rows, rowcodec.Row(entry.Data))
+			}
+		}
+	}
+	return result, nil
+}
+
+// fetch puts primary keys in the query's order and finds their rows.
+func (r *reading) fetch(ctx context.Context, ids []rowkey.ID) error {
+	if len(ids) > 1 && !sortKeys(r.table.def.Key, ids, r.descending) {
+		return r.bypass(stats.UnknownOrder)
+	}
+	r.ids, r.entries = ids, make([]store.Entry, len(ids))
+	var patches map[rowkey.ID]Patch
+	if overlay := r.table.rules.Overlay; overlay != nil && !r.table.reader.Shadow {
+		patches = overlay.Pending(ctx, r.table.def, ids)
+	}
+	view := r.view()
+	answer, err := view.area.Fetch(ctx, view.origin.through(r.call.Conn), ids, r.entries)
+	if len(patches) > 0 {
+		r.patch(patches)
+	}
+	r.answer = readpath.Answer{Source: max(r.answer.Source, answer.Source), Reason: answer.Reason}
+	return err
+}
+
+func (r *reading) view() *view {
+	if r.call.Prepared || len(r.call.Args) > 0 && !r.table.settings.Interpolates {
+		return r.table.binary
+	}
+	return r.table.text
+}

@@ -1,0 +1,98 @@
+package lookup
+
+import (
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"slices"
+
+	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// origin loads a table's rows by primary key.
+type origin struct {
+	table  *table
+	binary bool
+	conn   rowset.Querier
+}
+
+// through returns the origin with another connection, if there is one.
+func (o *origin) through(conn rowset.Querier) *origin {
+	if conn == nil {
+		return o
+	}
+	return &origin{o.table, o.binary, conn}
+}
+
+// Load implements readpath.Origin. A fill takes a shared lock and does not wait for it, so it fails
+// exactly when a writer may have invalidated the row and not yet committed.
+func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.Value, error) {
+	t := o.table
+	list, lock, extra := "*", "", 0
+	if fill && t.mariaDB {
+		lock = " LOCK IN SHARE MODE NOWAIT"
+	} else if fill {
+		lock = " FOR SHARE NOWAIT"
+	}
+	if t.rules.Overlay != nil {
+		// Locked alike, so that the mark and the rows are of the same moment.
+		list, extra = "*, ("+t.rules.Overlay.Mark(t.def)+lock+")", 1
+	}
+	// Without the hint, a small table is scanned and every row of it locked.
+	text := "SELECT " + list + " FROM " + t.def.Quoted + " FORCE INDEX (PRIMARY) WHERE " + rowkey.Where(t.def.Key, ids) + lock
+	set, err := o.conn.Query(ctx, text, nil, o.binary)
+	switch {
+	case fill && rowset.ServerError(err) != 0:
+		return nil, readpath.ErrUnsettled // if it was not the lock, the plain read will tell
+	case rowset.Refused(err):
+		t.reader.Source.Suspect()
+		return nil, fmt.Errorf("%w: %w", readpath.ErrUnanswerable, err)
+	case err != nil:
+		return nil, err
+	case !slices.EqualFunc(set.Columns[:len(set.Columns)-extra], t.columns, sameColumn):
+		t.reader.Source.Outdate(t.reader.Source.LastSchema())
+		return nil, store.ErrSchemaChanged
+	}
+	return t.values(ids, set.Rows), nil
+}
+
+func sameColumn(a, b rowset.Column) bool {
+	return a.Name == b.Name && a.DatabaseType == b.DatabaseType && a.Precision == b.Precision && a.Scale == b.Scale
+}
+
+// values matches rows to the IDs that selected them.
+func (t *table) values(ids []rowkey.ID, rows [][]driver.Value) []store.Value {
+	places := make(map[rowkey.ID]int, len(ids))
+	for i, id := range ids {
+		places[id] = i
+	}
+	values, missing := make([]store.Value, len(ids)), store.Absent
+	for _, row := range rows {
+		id, plain := t.identify(t.def.Key, func(position int) driver.Value { return row[position] })
+		data, encoded := rowcodec.Encode(row)
+		if place, asked := places[id]; plain && asked && encoded {
+			values[place] = store.Value{Kind: store.Present, Data: string(data)}
+		} else {
+			missing = store.Opaque // any ID without a row may be what selected this one
+		}
+	}
+	for i := range values {
+		if values[i].Kind == store.Empty {
+			values[i].Kind = missing
+		}
+	}
+	return values
+}
+
+// identify returns the identity of a row's values in the given columns.
+func (t *table) identify(key columns, at func(position int) driver.Value) (rowkey.ID, bool) {
+	values := make([]driver.Value, len(key))
+	for i, column := range key {
+		values[i] = at(slices.Index(t.visible, column))
+	}
+	return rowkey.Stored(key, values)
+}

@@ -1,0 +1,34 @@
+package lookup
+
+import (
+	"context"
+	"database/sql/driver"
+	"reflect"
+	"slices"
+
+	"github.com/cacheplugin/cacheplugin/internal/stats"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// shadow returns the database's answer to the caller's own query, and disputes the cache's if that
+// was a hit and differs.
+func (r *reading) shadow(ctx context.Context, q *Query, cached Result, cacheErr error) (Result, stats.Outcome, error) {
+	outcome, view := stats.Outcome{Table: r.name, Source: stats.Database, Reason: stats.Shadow}, r.view()
+	set, err := view.origin.through(r.call.Conn).conn.Query(ctx, q.Text, r.call.Args, r.call.Prepared)
+	if err != nil {
+		return Result{}, outcome, err
+	}
+	entries := make([]store.Versioned, len(r.ids))
+	for i, id := range r.ids {
+		entries[i] = store.Versioned{ID: id, Version: r.entries[i].Version}
+	}
+	hit := cacheErr == nil && r.answer.Source <= stats.Redis && len(entries) > 0 &&
+		!slices.ContainsFunc(entries, func(e store.Versioned) bool { return e.Version == "" })
+	if hit {
+		view.area.Counters.Audits.Add(1)
+		if !slices.EqualFunc(cached.Set().Rows, set.Rows, func(a, b []driver.Value) bool { return reflect.DeepEqual(a, b) }) {
+			view.area.Disputed(entries)
+		}
+	}
+	return Result{set: set}, outcome, nil
+}

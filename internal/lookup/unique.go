@@ -1,0 +1,158 @@
+package lookup
+
+import (
+	"context"
+	"database/sql/driver"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/cacheplugin/cacheplugin/internal/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/stats"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// A lookup by a unique index follows a pointer to the primary key, and checks that the row still has
+// the value. If it does, no other row can. So a pointer is only a hint, and may be kept anywhere for
+// any time: in Redis for other instances, and in process memory to save the round trip.
+
+const maxHintBytes = 8 << 20
+
+type hintKey struct {
+	index *catalog.Index
+	value rowkey.ID
+}
+
+func newHints() *otter.Cache[hintKey, rowkey.ID] {
+	return otter.Must(&otter.Options[hintKey, rowkey.ID]{
+		MaximumWeight: maxHintBytes,
+		Weigher:       func(key hintKey, id rowkey.ID) uint32 { return uint32(96 + len(key.value) + len(id)) },
+	})
+}
+
+// pointers maps values of an index to primary keys.
+type pointers = map[rowkey.ID]rowkey.ID
+
+// fetchByIndex finds the rows that have the given values of the plan's index.
+func (r *reading) fetchByIndex(ctx context.Context, values []rowkey.ID) error {
+	found := r.knownPointers(ctx, values)
+	for _, distrust := range []bool{false, true} {
+		if distrust {
+			clear(found)
+		}
+		if err := r.loadPointers(ctx, values, found); err != nil {
+			return err
+		}
+		ids, distinct := make([]rowkey.ID, 0, len(found)), make(map[rowkey.ID]bool, len(found))
+		for _, id := range found {
+			if !distinct[id] {
+				ids, distinct[id] = append(ids, id), true
+			}
+		}
+		if err := r.fetch(ctx, ids); err != nil {
+			return err
+		}
+		if verified, err := r.verify(found); verified || err != nil {
+			return err
+		}
+	}
+	return r.bypass(stats.RowBusy)
+}
+
+// knownPointers returns the pointers that process memory or Redis has.
+func (r *reading) knownPointers(ctx context.Context, values []rowkey.ID) pointers {
+	found, hints := make(pointers, len(values)), r.table.reader.hints
+	var missing []rowkey.ID
+	for _, value := range values {
+		if id, ok := hints.GetIfPresent(hintKey{r.index, value}); ok {
+			found[value] = id
+		} else {
+			missing = append(missing, value)
+		}
+	}
+	if missing == nil {
+		return found
+	}
+	keys, targets := r.view().area.Keys(), make([]rowkey.ID, len(missing))
+	if keys == nil || keys.Pointers(ctx, url.QueryEscape(r.index.Name), missing, targets) != nil {
+		return found
+	}
+	r.answer.Source = stats.Redis
+	for i, id := range targets {
+		if id != "" && !strings.Contains(string(id), "|") { // a damaged pointer must not name another kind of key
+			found[missing[i]] = id
+			hints.Set(hintKey{r.index, missing[i]}, id)
+		}
+	}
+	return found
+}
+
+// loadPointers asks the database for the values that have no pointer. Those it lacks stay without.
+func (r *reading) loadPointers(ctx context.Context, values []rowkey.ID, found pointers) error {
+	t, view := r.table, r.view()
+	var missing []rowkey.ID
+	for _, value := range values {
+		if _, ok := found[value]; !ok {
+			missing = append(missing, value)
+			t.reader.hints.Invalidate(hintKey{r.index, value})
+		}
+	}
+	if missing == nil {
+		return nil
+	}
+	text := "SELECT " + predicate.SelectList(t.def.Key) + ", " + predicate.SelectList(r.index.Columns) +
+		" FROM " + t.def.Quoted + " WHERE " + rowkey.Where(r.index.Columns, missing)
+	conn := view.origin.through(r.call.Conn).conn
+	var set *rowset.Set
+	err := t.rules.Limiter.Do(ctx, func() (err error) {
+		set, err = conn.Query(ctx, text, nil, false)
+		return err
+	})
+	if rowset.Refused(err) {
+		return readpath.ErrUnanswerable
+	} else if err != nil {
+		return err
+	}
+	r.answer.Source = stats.Database
+	view.area.Counters.Loads.Add(1)
+	view.area.Counters.Misses.Add(uint64(max(0, len(missing)-len(set.Rows))))
+	loaded := make(pointers, len(set.Rows))
+	for _, row := range set.Rows {
+		id, plainKey := rowkey.Stored(t.def.Key, row[:len(t.def.Key)])
+		value, plainValue := rowkey.Stored(r.index.Columns, row[len(t.def.Key):])
+		if !plainKey || !plainValue {
+			return r.bypass(stats.UncachedRow)
+		}
+		found[value], loaded[value] = id, id
+		t.reader.hints.Set(hintKey{r.index, value}, id)
+	}
+	if keys := view.area.Keys(); keys != nil && len(loaded) > 0 {
+		ttl := func() time.Duration { return t.rules.Jittered(t.rules.TTL) }
+		_ = keys.SetPointers(ctx, url.QueryEscape(r.index.Name), loaded, ttl) // without them, others ask the database
+	}
+	return nil
+}
+
+// verify reports whether each pointer led to a row with its value.
+func (r *reading) verify(found pointers) (bool, error) {
+	for i, entry := range r.entries {
+		if entry.Kind == store.Opaque {
+			return false, r.bypass(stats.UncachedRow)
+		}
+		value, plain := r.table.identify(r.index.Columns, func(position int) driver.Value {
+			cell := rowcodec.Row(entry.Data).Cell(position)
+			return cell.Value(nil)
+		})
+		if entry.Kind != store.Present || !plain || found[value] != r.ids[i] {
+			return false, nil
+		}
+	}
+	return len(r.entries) == len(found), nil
+}
