@@ -1,0 +1,87 @@
+package callbacks
+
+import (
+	"context"
+	"database/sql"
+	"sync"
+
+	"gorm.io/gorm"
+
+	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/invalidation"
+)
+
+// pool is a *sql.DB whose transactions tell us when they commit. Embedding forwards SetMaxOpenConns
+// and its siblings, which dbresolver looks for.
+type pool struct {
+	*sql.DB
+	front *front
+}
+
+// GetDBConn implements gorm.GetDBConnector.
+func (p *pool) GetDBConn() (*sql.DB, error) { return p.DB, nil }
+
+// BeginTx implements gorm.ConnPoolBeginner.
+func (p *pool) BeginTx(ctx context.Context, options *sql.TxOptions) (gorm.ConnPool, error) {
+	tx, err := p.DB.BeginTx(ctx, options)
+	if err != nil {
+		return tx, err // GORM keeps even a nil *sql.Tx, and expects to find that
+	}
+	return &transaction{Tx: tx, pool: p, ctx: ctx, options: options}, nil
+}
+
+// The methods below are for code that uses GORM's connection without its callbacks.
+
+func (p *pool) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return new(p.front.route(p)).ExecContext(ctx, query, args...)
+}
+
+func (p *pool) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return new(p.front.route(p)).QueryContext(ctx, query, args...)
+}
+
+func (p *pool) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return new(p.front.route(p)).QueryRowContext(ctx, query, args...)
+}
+
+// transaction implements gorm.Tx, and invalidates its writes just before it commits.
+type transaction struct {
+	*sql.Tx
+	pool    *pool
+	ctx     context.Context
+	options *sql.TxOptions
+
+	mu     sync.Mutex
+	writes *invalidation.Tx // nil until needed, since the pool may be a replica's
+}
+
+func (t *transaction) tracker(cache *engine.Pool) *invalidation.Tx {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.writes == nil && cache != nil {
+		t.writes = cache.Invalidator.Begin(t.options)
+	}
+	return t.writes
+}
+
+// GetDBConn implements gorm.GetDBConnector.
+func (t *transaction) GetDBConn() (*sql.DB, error) { return t.pool.DB, nil }
+
+func (t *transaction) Commit() error {
+	if writes := t.tracker(t.pool.front.engine.Attached(t.pool.DB)); writes != nil {
+		return writes.Commit(t.ctx, t.Tx)
+	}
+	return t.Tx.Commit()
+}
+
+func (t *transaction) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return new(t.pool.front.route(t)).ExecContext(ctx, query, args...)
+}
+
+func (t *transaction) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return new(t.pool.front.route(t)).QueryContext(ctx, query, args...)
+}
+
+func (t *transaction) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return new(t.pool.front.route(t)).QueryRowContext(ctx, query, args...)
+}

@@ -1,0 +1,136 @@
+package callbacks
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"gorm.io/gorm"
+	stock "gorm.io/gorm/callbacks"
+	"gorm.io/gorm/clause"
+	"gorm.io/gorm/schema"
+
+	"github.com/cacheplugin/cacheplugin/internal/engine"
+)
+
+// maxPrebuilt is the most keys for which a statement is kept. Beyond it, building is a small share.
+const maxPrebuilt = 512
+
+// Finder finds a model's rows by primary key with statements that GORM has built once.
+type Finder struct {
+	db    *gorm.DB
+	model *schema.Schema
+	// route is nil if something could make GORM build another statement next time.
+	route *route
+	// chain is GORM's list of query callbacks, which had chainLength when it was checked.
+	chain       reflect.Value
+	chainLength int
+	texts       sync.Map // number of keys to *engine.Text
+}
+
+// NewFinder returns the Finder for the model that dest points to.
+func NewFinder(db *gorm.DB, e *engine.Engine, dest any) (*Finder, error) {
+	if db.Error != nil {
+		return nil, db.Error
+	}
+	parsed := gorm.Statement{DB: db}
+	if err := parsed.Parse(dest); err != nil {
+		return nil, err
+	}
+	f := &Finder{db: db.Session(&gorm.Session{}), model: parsed.Schema}
+	if len(f.model.PrimaryFields) == 0 {
+		return nil, fmt.Errorf("%s has no primary key", f.model.Name)
+	}
+	// GORM has no way to list callbacks or scopes. If these fields go, every call goes through GORM.
+	f.chain = reflect.ValueOf(db.Callback().Query()).Elem().FieldByName("callbacks")
+	if !f.predictable(db.Statement) {
+		return f, nil
+	}
+	fresh := db.Session(&gorm.Session{NewDB: true}).Model(dest).Table(f.model.Table)
+	r := (&front{engine: e}).routeOf(fresh, false)
+	if source := resolvedSource(fresh); source != nil && source != r.db {
+		r = r.front.route(source)
+	}
+	if r.place == onPool {
+		f.route, f.chainLength = &r, f.chain.Len()
+	}
+	return f, nil
+}
+
+// predictable reports whether only the keys decide what GORM sends and does with the rows.
+func (f *Finder) predictable(stmt *gorm.Statement) bool {
+	scopes := reflect.ValueOf(stmt).Elem().FieldByName("scopes")
+	if !f.chain.IsValid() || !scopes.IsValid() || scopes.Len() > 0 || stmt.DryRun || stmt.DefaultContextTimeout > 0 ||
+		stmt.Model != nil || stmt.TableExpr != nil || len(stmt.Clauses)+len(stmt.Preloads)+len(stmt.Joins)+len(stmt.ColumnMapping) > 0 {
+		return false
+	}
+	for i := range f.chain.Len() {
+		name := f.chain.Index(i).Elem().FieldByName("name").String()
+		if !slices.Contains([]string{"gorm:query", "gorm:preload", "gorm:after_query", "gorm:db_resolver"}, name) && !strings.HasPrefix(name, "otel:") {
+			return false
+		}
+	}
+	return reflect.ValueOf(stmt.Callback().Query().Get("gorm:query")).Pointer() == reflect.ValueOf(new(front).query).Pointer() &&
+		!slices.ContainsFunc(f.model.QueryClauses, func(c clause.Interface) bool {
+			softDelete, ok := c.(gorm.SoftDeleteQueryClause)
+			return !ok || softDelete.ZeroValue.Valid
+		})
+}
+
+// KeyWidth returns the number of columns in the model's primary key.
+func (f *Finder) KeyWidth() int { return len(f.model.PrimaryFields) }
+
+// Find fills dest, which points to a model or a slice of them, and returns the number of rows. The
+// arguments are the keys one after another.
+func (f *Finder) Find(ctx context.Context, dest any, args []any) (int64, error) {
+	if f.route == nil || f.chain.Len() != f.chainLength || len(args) > maxPrebuilt {
+		found := f.build(f.db.WithContext(ctx), args).Find(dest)
+		return found.RowsAffected, found.Error
+	}
+	known, ok := f.texts.Load(len(args))
+	if !ok {
+		dry := f.build(f.db.Session(&gorm.Session{DryRun: true}), slices.Repeat([]any{1}, len(args))).Find(f.model.MakeSlice().Interface())
+		if dry.Error != nil {
+			return 0, dry.Error
+		}
+		known, _ = f.texts.LoadOrStore(len(args), f.route.front.engine.Recognise(dry.Statement.SQL.String()))
+	}
+	answer, err := f.route.answer(ctx, known.(*engine.Text), args, dest)
+	if err != nil {
+		return 0, err
+	}
+	value := reflect.ValueOf(dest).Elem()
+	rows, filled := fillAnswer(ctx, f.model, value, answer)
+	if filled && (!f.model.AfterFind || rows == 0) {
+		return rows, nil
+	}
+	// Scanning and hooks need a statement after all, though not its text.
+	db := f.db.WithContext(ctx).Model(dest)
+	stmt := db.Statement
+	stmt.Dest, stmt.ReflectValue, stmt.Schema, stmt.Table, db.RowsAffected = dest, value, f.model, f.model.Table, rows
+	if !filled {
+		f.route.scan(db, answer, args)
+	}
+	stock.AfterQuery(db)
+	return db.RowsAffected, db.Error
+}
+
+func (f *Finder) build(db *gorm.DB, args []any) *gorm.DB {
+	width := f.KeyWidth()
+	columns, keys := make([]clause.Column, width), args
+	for i, field := range f.model.PrimaryFields {
+		columns[i] = clause.Column{Table: clause.CurrentTable, Name: field.DBName}
+		db = db.Order(clause.OrderByColumn{Column: columns[i]})
+	}
+	if width == 1 {
+		return db.Where(clause.IN{Column: columns[0], Values: keys})
+	}
+	keys = nil
+	for key := range slices.Chunk(args, width) {
+		keys = append(keys, key)
+	}
+	return db.Where(clause.IN{Column: columns, Values: keys})
+}

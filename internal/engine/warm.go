@@ -1,0 +1,198 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/cacheplugin/cacheplugin/internal/lookup"
+	"github.com/cacheplugin/cacheplugin/internal/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+const (
+	defaultWarmBatch = 500
+	// warmWorkers lets one batch be read from MySQL while others are stored in Redis.
+	warmWorkers = 3
+	// maxFailedBatches in a row end a warm-up.
+	maxFailedBatches = 5
+)
+
+// Warmup is cacheplugin.Warmup, which documents the fields.
+type Warmup struct {
+	Table         string
+	Keys          []any
+	Query         string
+	Args          []any
+	BatchSize     int
+	RowsPerSecond int
+	Progress      func(WarmProgress)
+}
+
+// WarmProgress counts the keys of a warm-up so far.
+type WarmProgress struct {
+	// Cached keys have an entry now, or had one already.
+	Cached int
+	// Failed keys were being written, cannot be cached, or met an error.
+	Failed int
+}
+
+// warming is one run of a Warmup.
+type warming struct {
+	Warmup
+	pool    *Pool
+	workers *errgroup.Group
+	limiter *rate.Limiter
+
+	mu       sync.Mutex
+	progress WarmProgress
+	failures int
+}
+
+// Warm loads rows into the cache under the same leases and locks as any fill.
+func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
+	switch {
+	case p.Engine.Closed():
+		return WarmProgress{}, ErrClosed
+	case warmup.Keys != nil && warmup.Query != "":
+		return WarmProgress{}, errors.New("a warm-up takes Keys or a Query, not both")
+	case warmup.BatchSize < 0 || warmup.BatchSize > predicate.MaxKeys || warmup.RowsPerSecond < 0:
+		return WarmProgress{}, fmt.Errorf("a warm-up's BatchSize must be from 0 to %d, and its RowsPerSecond not negative", predicate.MaxKeys)
+	case p.Source.Tainted():
+		return WarmProgress{}, errors.New("this pool's reads are not cached, since a statement has changed one of its connections")
+	}
+	rows, err := p.Reader.Rows(ctx, warmup.Table)
+	if err != nil {
+		return WarmProgress{}, err
+	}
+	w := &warming{Warmup: warmup, pool: p, limiter: rate.NewLimiter(rate.Inf, 0)}
+	if w.BatchSize = cmp.Or(w.BatchSize, defaultWarmBatch); w.RowsPerSecond > 0 {
+		w.BatchSize = min(w.BatchSize, w.RowsPerSecond)
+		w.limiter = rate.NewLimiter(rate.Limit(w.RowsPerSecond), w.BatchSize)
+	}
+	w.workers, ctx = errgroup.WithContext(ctx)
+	w.workers.SetLimit(warmWorkers)
+	visit := func(ids []rowkey.ID, unnamed int) error { return w.dispatch(ctx, ids, unnamed) }
+	switch {
+	case w.Keys != nil:
+		err = w.listed(rows, visit)
+	case w.Query != "":
+		// The side pool, since the result stays open while the rows are loaded on the application's.
+		err = p.Source.WithSidePool(func(db *sql.DB) error { return w.selected(ctx, db, rows, visit) })
+	default:
+		err = p.Source.ScanKeys(ctx, rows.Table, sql.LevelDefault, visit)
+	}
+	err = cmp.Or(w.workers.Wait(), err)
+	return w.progress, err
+}
+
+type visitor = func(ids []rowkey.ID, unnamed int) error
+
+func (w *warming) listed(rows lookup.Rows, visit visitor) error {
+	ids := make([]rowkey.ID, 0, len(w.Keys))
+	for _, key := range w.Keys {
+		parts, composite := key.([]any)
+		if !composite {
+			parts = []any{key}
+		}
+		id, verdict, err := Identify(rows.Table, parts)
+		if err != nil {
+			return err
+		}
+		if verdict == rowkey.Exact {
+			ids = append(ids, id)
+		}
+	}
+	return visit(ids, len(w.Keys)-len(ids))
+}
+
+func (w *warming) selected(ctx context.Context, db *sql.DB, rows lookup.Rows, visit visitor) error {
+	result, err := db.QueryContext(ctx, w.Query, w.Args...)
+	if err != nil {
+		return err
+	}
+	defer result.Close()
+	key, targets := make([]driver.Value, len(rows.Table.Key)), make([]any, len(rows.Table.Key))
+	for i := range key {
+		targets[i] = (*any)(&key[i])
+	}
+	var ids []rowkey.ID
+	unnamed := 0
+	for result.Next() {
+		if err := result.Scan(targets...); err != nil {
+			return fmt.Errorf("a warm-up's Query must select just the primary key: %w", err)
+		}
+		if id, ok := rowkey.Stored(rows.Table.Key, key); !ok {
+			unnamed++
+		} else if ids = append(ids, id); len(ids) == w.BatchSize {
+			if err := visit(ids, 0); err != nil {
+				return err
+			}
+			ids = nil
+		}
+	}
+	return cmp.Or(result.Err(), visit(ids, unnamed))
+}
+
+func (w *warming) dispatch(ctx context.Context, ids []rowkey.ID, unnamed int) error {
+	if unnamed > 0 {
+		_ = w.count(unnamed, unnamed, nil) // it fails only when given an error
+	}
+	for batch := range slices.Chunk(ids, w.BatchSize) {
+		if err := w.limiter.WaitN(ctx, len(batch)); err != nil {
+			return err
+		}
+		w.workers.Go(func() error {
+			failed, err := w.load(ctx, batch, true)
+			return w.count(len(batch), failed, err)
+		})
+	}
+	return nil
+}
+
+// load returns how many of a batch could not be cached. A locked row fails the query that it is in,
+// so such a batch is halved until the row is alone.
+func (w *warming) load(ctx context.Context, ids []rowkey.ID, mayRetry bool) (failed int, err error) {
+	rows, err := w.pool.Reader.Rows(ctx, w.Table)
+	if err != nil {
+		return len(ids), err
+	}
+	skipped, err := rows.Warm(ctx, rows.Origin, ids, false)
+	switch {
+	case errors.Is(err, store.ErrSchemaChanged) && mayRetry:
+		return w.load(ctx, ids, false)
+	case !errors.Is(err, readpath.ErrUnsettled):
+		return len(skipped), err
+	case len(skipped) == 1:
+		return 1, nil
+	}
+	first, firstErr := w.load(ctx, skipped[:len(skipped)/2], mayRetry)
+	second, secondErr := w.load(ctx, skipped[len(skipped)/2:], mayRetry)
+	return first + second, cmp.Or(firstErr, secondErr)
+}
+
+// count records a batch, and returns its error if the warm-up should end there.
+func (w *warming) count(keys, failed int, err error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.progress.Cached += keys - failed
+	if w.progress.Failed += failed; w.Progress != nil {
+		w.Progress(w.progress)
+	}
+	if err == nil {
+		w.failures = 0
+	} else if w.failures++; w.failures >= maxFailedBatches || w.progress.Cached == 0 {
+		return err
+	}
+	return nil
+}

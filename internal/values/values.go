@@ -1,0 +1,207 @@
+// Package values is read-through caching of whatever a caller's function loads.
+//
+// A value is a slot like a row's, in a table of its own name. To depend on a row, it records the token
+// of that row's entry, read before the loader runs. Every invalidation of the row ends that token, so
+// a value whose tokens are all current has seen every write to its rows. A table is depended on
+// through its version slot in the same way.
+package values
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/stats"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/invalidation"
+)
+
+const (
+	// maxKey is the length above which a key is stored by its hash.
+	maxKey = 200
+	// attempts bounds how often a Get finds a value whose dependencies have moved on.
+	attempts = 3
+)
+
+// Dependency is a row, or with no Key a whole table.
+type Dependency struct {
+	Table string
+	Key   []any
+}
+
+// Loader returns a value's bytes, or false if there is no such value.
+type Loader func(context.Context) (data string, present bool, err error)
+
+// Set is the values of one name.
+type Set struct {
+	pool     *engine.Pool
+	area     *readpath.Area
+	versions sync.Map // table name to *readpath.Area
+}
+
+// New returns the values called name. Entries written under another description of their type are misses.
+func New(pool *engine.Pool, name, description string, policy readpath.Policy, sliding bool) *Set {
+	name, policy.Bloom = "value:"+name, false
+	return &Set{pool: pool, area: readpath.NewArea(readpath.Options{
+		Source: pool.Source, Name: name, Shape: xxh3.HashString(name + " " + description), Policy: policy, Sliding: sliding,
+		Counters: pool.Engine.Stats.Table(name), Local: pool.Engine.Local,
+		// Not the tables' limiter: a loader that looks up rows would wait for a place that it holds.
+		Limiter: readpath.NewLimiter(policy.MaxLoads),
+	})}
+}
+
+func identify(key string) rowkey.ID {
+	if len(key) > maxKey {
+		return rowkey.ID(fmt.Sprintf("#%x", sha256.Sum256([]byte(key))))
+	}
+	return rowkey.ID(url.QueryEscape(key))
+}
+
+// origin loads one value, and puts in front of it the tokens that were current before the load.
+type origin struct {
+	load   Loader
+	tokens string
+}
+
+func (o *origin) Load(ctx context.Context, _ []rowkey.ID, _ bool) ([]store.Value, error) {
+	data, present, err := o.load(ctx)
+	value := store.Value{Kind: store.Absent, Data: o.tokens + data}
+	if present {
+		value.Kind = store.Present
+	}
+	return []store.Value{value}, err
+}
+
+// Get returns a value and how it was come by.
+func (s *Set) Get(ctx context.Context, key string, load Loader, dependencies []Dependency) (store.Value, stats.Outcome, error) {
+	outcome := stats.Outcome{Table: s.area.Name, Source: stats.Database, Reason: stats.RowBusy}
+	ids := []rowkey.ID{identify(key)}
+	switch e := s.pool.Engine; {
+	case engine.ControlsOf(ctx).Skip:
+		outcome.Reason = stats.Skipped
+	case e.Closed():
+		outcome.Reason = stats.Closed
+	case e.Shadow:
+		outcome.Reason = stats.Shadow
+	}
+	for attempt := 0; attempt < attempts && outcome.Reason == stats.RowBusy; attempt++ {
+		entries := make([]store.Entry, 1)
+		var answer readpath.Answer
+		tokens, err := s.tokens(ctx, dependencies)
+		if err == nil {
+			answer, err = s.area.Fetch(ctx, &origin{load, tokens}, ids, entries)
+		}
+		value := entries[0].Value
+		switch {
+		case errors.Is(err, store.ErrSchemaChanged):
+			_, _ = s.pool.Source.Schema(ctx) // if this fails, so does the next attempt
+		case errors.Is(err, errUntracked) || err == nil && value.Kind == store.Opaque:
+			attempt = attempts
+		case err != nil:
+			return store.Value{}, stats.Outcome{Table: s.area.Name, Source: stats.Database}, err
+		case answer.Source <= stats.Redis && !strings.HasPrefix(value.Data, tokens):
+			s.area.Discard(ctx, ids[0], entries[0])
+		default:
+			value.Data = value.Data[len(tokens):]
+			return value, stats.Outcome{Table: s.area.Name, Source: answer.Source, Reason: answer.Reason}, nil
+		}
+	}
+	s.area.Counters.Misses.Add(1)
+	s.area.Counters.Loads.Add(1)
+	var value store.Value
+	err := s.area.Limiter.Do(ctx, func() error {
+		loaded, err := (&origin{load: load}).Load(ctx, ids, false)
+		value = loaded[0]
+		return err
+	})
+	return value, outcome, err
+}
+
+// errUntracked says that a dependency has no token just now, so that a value cannot be cached.
+var errUntracked = errors.New("a dependency cannot be tracked")
+
+// tokens returns a fixed-length digest of the dependencies' current tokens.
+func (s *Set) tokens(ctx context.Context, dependencies []Dependency) (string, error) {
+	var all []byte
+	for _, dependency := range dependencies {
+		token, err := s.token(ctx, dependency)
+		if err != nil {
+			return "", err
+		}
+		all = append(all, token...)
+	}
+	digest := xxh3.Hash128(all).Bytes()
+	return string(digest[:]), nil
+}
+
+func (s *Set) token(ctx context.Context, dependency Dependency) (string, error) {
+	_, table, err := s.pool.Source.Table(ctx, dependency.Table)
+	if err != nil {
+		return "", err
+	}
+	if table.View {
+		return "", fmt.Errorf("%q is a view: depend on the tables under it", table.Name)
+	}
+	if dependency.Key != nil {
+		id, verdict, err := engine.Identify(table, dependency.Key)
+		if err != nil {
+			return "", err
+		}
+		// A row that is not cached has no token of its own, so its table's stands in.
+		if rows, err := s.pool.Reader.Rows(ctx, table.Name); err == nil && verdict == rowkey.Exact {
+			if entry, err := fetchOne(ctx, rows.Area, id); err != nil || entry.Kind != store.Opaque {
+				return tokenOf(entry, err)
+			}
+		}
+	}
+	return tokenOf(fetchOne(ctx, s.version(table.Name), store.VersionID))
+}
+
+func fetchOne(ctx context.Context, area *readpath.Area, id rowkey.ID) (store.Entry, error) {
+	entries := make([]store.Entry, 1)
+	_, err := area.Fetch(ctx, area.Origin, []rowkey.ID{id}, entries)
+	return entries[0], err
+}
+
+func tokenOf(entry store.Entry, err error) (string, error) {
+	if errors.Is(err, store.ErrSchemaChanged) {
+		return "", err
+	}
+	if err != nil || entry.Version == "" {
+		return "", errUntracked
+	}
+	return entry.Token(), nil
+}
+
+// version returns the Area of a table's version slot. It is never held locally, or every write to
+// the table would wait for its holders.
+func (s *Set) version(table string) *readpath.Area {
+	area, ok := s.versions.Load(table)
+	if !ok {
+		policy := s.pool.Engine.Defaults
+		policy.Bloom, policy.AuditRate, policy.KeepLastKnown, policy.StaleWhileRefresh = false, 0, 0, 0
+		area, _ = s.versions.LoadOrStore(table, readpath.NewArea(readpath.Options{
+			Source: s.pool.Source, Name: table, Origin: readpath.Constant{Kind: store.Present}, Policy: policy,
+			Counters: new(stats.Counters), Limiter: readpath.NewLimiter(policy.MaxLoads),
+		}))
+	}
+	return area.(*readpath.Area)
+}
+
+// Invalidate drops values from every instance.
+func (s *Set) Invalidate(ctx context.Context, keys []string) error {
+	var set invalidation.Set
+	for _, key := range keys {
+		set.Changed(s.area.Name, identify(key))
+	}
+	return s.pool.Invalidator.Invalidate(ctx, &set)
+}
