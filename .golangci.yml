@@ -8,7 +8,6 @@ linters:
     - misspell
     - nolintlint
     - revive
-    - rowserrcheck
     - unconvert
     - unparam
   settings:

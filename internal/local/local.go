@@ -175,9 +175,10 @@ func (t *Table) hold(ctx context.Context, copies []*held) {
 	}
 	for i, h := range copies {
 		h.until.Store(int64(asked + grants[i]))
-		if grants[i] == 0 {
+		switch grants[i] {
+		case 0:
 			t.tier.remove(h)
-		} else if grants[i] == store.Lease { // a shorter one runs to the entry's expiry
+		case store.Lease: // a shorter one runs to the entry's expiry
 			h.asking.Store(false)
 		}
 	}

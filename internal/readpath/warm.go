@@ -33,9 +33,10 @@ func (a *Area) Warm(ctx context.Context, origin Origin, ids []rowkey.ID, replace
 	var slots []store.Versioned
 	var leases []store.Grant
 	for i, grant := range grants {
-		if grant.Verdict == store.Paused {
+		switch grant.Verdict {
+		case store.Paused:
 			skipped = append(skipped, ids[i])
-		} else if grant.Verdict == store.Granted {
+		case store.Granted:
 			if replace {
 				grant.Settling, grant.AbsenceSettling = 0, 0
 			}

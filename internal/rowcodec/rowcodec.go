@@ -67,7 +67,7 @@ func Encode(values []driver.Value) (Row, bool) {
 			number(String, uint64(len(v)))
 			out = append(out, v...)
 		case time.Time:
-			if v == (time.Time{}) {
+			if v.IsZero() && v.Location() == time.UTC {
 				number(ZeroTime, 0)
 				break
 			}

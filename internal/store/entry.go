@@ -5,7 +5,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 	"github.com/zeebo/xxh3"
 
 	"github.com/cacheplugin/cacheplugin/internal/rowkey"
@@ -114,10 +114,10 @@ func decode(id rowkey.ID, value string) Entry {
 	}
 	if value[atEncoding] == compressed {
 		packed := []byte(entry.Data)
-		if size, err := s2.DecodedLen(packed); err != nil || size > maxDecompressed {
+		if size, err := snappy.DecodedLen(packed); err != nil || size > maxDecompressed {
 			return corrupt
 		}
-		data, err := s2.Decode(nil, packed)
+		data, err := snappy.Decode(nil, packed)
 		if err != nil {
 			return corrupt
 		}
@@ -136,7 +136,7 @@ func encode(id rowkey.ID, version string, value Value, refreshAt time.Time, comp
 	out = append(out, value.Data...)
 	if len(value.Data) > compressAbove {
 		// A small saving is not worth decompressing on every hit.
-		if packed := s2.Encode(nil, out[atData:]); len(packed) < len(value.Data)*3/4 {
+		if packed := snappy.Encode(nil, out[atData:]); len(packed) < len(value.Data)*3/4 {
 			out[atEncoding] = compressed
 			out = append(out[:atData], packed...)
 		}
