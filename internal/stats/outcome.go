@@ -94,6 +94,8 @@ type Outcome struct {
 	Reason Reason
 	// Detail adds to some reasons. It never holds row values.
 	Detail string
+	// Missed has the keys that had to be loaded, as they appear in Redis. Keys are row values.
+	Missed []string
 	// Duration is the time spent in the cache, loads included. A bypassed query's own time is not.
 	Duration time.Duration
 }
