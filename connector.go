@@ -1,0 +1,24 @@
+package cacheplugin
+
+import (
+	"context"
+	"database/sql/driver"
+
+	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/sqlcache"
+)
+
+// Connector puts the cache in front of a MySQL connector, for programs that use database/sql, sqlx or
+// sqlc. Give the result to one sql.OpenDB. Its queries share entries and invalidations with GORM's.
+//
+// Like db.Use, it reports a bad Config, reads the database's catalog and creates the table
+// cacheplugin_state if that is missing. The context bounds only that. Closing the sql.DB ends the
+// cache's work for it, and closes inner if that is an io.Closer.
+func (c *Cache) Connector(ctx context.Context, inner driver.Connector) (driver.Connector, error) {
+	var connector driver.Connector
+	err := c.with(func(e *engine.Engine) (err error) {
+		connector, err = sqlcache.Wrap(ctx, e, inner)
+		return err
+	})
+	return connector, err
+}
