@@ -48,6 +48,7 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, e
 		return nil, err
 	}
 	s := &stmt{conn: c, text: c.pool.Engine.Recognise(query)}
+	s.held = !s.text.Plain && c.writes == nil && held()
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ type write struct {
 func (w *write) execute(ctx context.Context) error {
 	c := w.conn
 	request := invalidation.Write{Statements: w.text.Statements, Args: valuesOf(w.args), Target: w, Tx: c.writes}
-	if c.writes == nil && !c.unsure {
+	if c.writes == nil && !c.unsure && (w.stmt == nil || !w.stmt.held) && !held() {
 		request.Begin = w.begin
 	}
 	c.unsure = c.unsure || slices.ContainsFunc(w.text.Statements, func(s *statement.Statement) bool { return s.Kind == statement.Unknown })

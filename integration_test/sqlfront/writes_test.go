@@ -3,6 +3,7 @@ package sqlfront_test
 import (
 	"context"
 	"database/sql"
+	"strings"
 	"testing"
 
 	"github.com/go-sql-driver/mysql"
@@ -90,4 +91,23 @@ func TestEntriesAndInvalidationsAreSharedWithGORM(t *testing.T) {
 	untilHit(t, func(ctx context.Context) {
 		wantRow(t, db.QueryRowContext(ctx, "SELECT price FROM products WHERE sku = ?", "B"), 21)
 	})
+}
+
+func TestAConnKeepsTheDiagnosticsOfItsLastWrite(t *testing.T) {
+	const insert = "INSERT IGNORE INTO products (sku, price) VALUES ('a', 1), (?, 1)"
+	db, ctx := open(shop(t), setup{}), t.Context()
+	conn, err := db.Conn(ctx)
+	must(t, err)
+	defer conn.Close()
+	stmt, err := conn.PrepareContext(ctx, insert)
+	must(t, err)
+	defer stmt.Close()
+
+	exec(t, conn, insert, "d")
+	wantRow(t, conn.QueryRowContext(ctx, "SELECT ROW_COUNT()"), 1)
+	_, err = stmt.ExecContext(ctx, "e")
+	must(t, err)
+	if got := query(ctx, conn, "SHOW WARNINGS"); !strings.Contains(got, " 1062 ") {
+		t.Fatalf("no warning of the duplicate in %s", got)
+	}
 }
