@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -129,8 +130,9 @@ func (t *Table) Saw(id rowkey.ID, stamp store.Stamp, entry *store.Entry, now tim
 	if old, ok := tier.copies.GetIfPresent(h.key); ok && old.entry.Version == entry.Version && old.era == h.era {
 		return // it is waiting for its lease
 	}
-	tier.used.Add(h.size())
+	h.entry.Version = strings.Clone(entry.Version) // or it keeps a compressed row alive, uncounted
 	tier.copies.Set(h.key, h)
+	tier.used.Add(h.size()) // in this order, so that a sweep never counts too little
 	tier.ask(h)
 }
 

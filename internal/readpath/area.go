@@ -97,6 +97,8 @@ type Answer struct {
 	Source stats.Source
 	// Reason says why something that was loaded was not stored.
 	Reason stats.Reason
+	// Missed are the IDs that were loaded.
+	Missed []string
 }
 
 // Fetch sets entries[i], which must be zero, to the value of ids[i]. The IDs must be distinct. An

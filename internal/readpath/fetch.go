@@ -169,7 +169,8 @@ func (f *fetch) lead(own *flight, led rows) error {
 	defer func() { own.release(f.answer.Reason) }()
 	for poll := firstPoll; ; poll = min(2*poll, lastPoll) {
 		schema, began, ids := f.Source.LastSchema(), time.Now(), f.idsOf(led)
-		grants, err := f.keys.Acquire(f.ctx, f.acquireOptions(f.binding), ids)
+		// A caller that left now would strand its leases, and tell its waiters that Redis had failed.
+		grants, err := f.keys.Acquire(context.WithoutCancel(f.ctx), f.acquireOptions(f.binding), ids)
 		if errors.Is(err, store.ErrSchemaChanged) {
 			f.Source.Outdate(schema)
 			return err
@@ -257,6 +258,7 @@ func (f *fetch) loadPlainly(pending rows) error {
 func (f *fetch) loaded(rows rows, values []store.Value) {
 	for i, row := range rows {
 		f.entries[row] = store.Entry{Value: values[i]}
+		f.answer.Missed = append(f.answer.Missed, string(f.ids[row]))
 	}
 	f.Counters.Misses.Add(uint64(len(rows)))
 	f.answer.Source = stats.Database
@@ -272,7 +274,7 @@ func (f *fetch) lastKnown(pending rows, cause error) bool {
 		return false
 	}
 	for i, row := range pending {
-		if copies[i].Kind != store.Present && copies[i].Kind != store.Absent {
+		if copies[i].Kind != store.Present {
 			return false
 		}
 		f.entries[row] = store.Entry{Value: copies[i].Value}

@@ -39,6 +39,15 @@ func (n *Namespace) Release(ctx context.Context) error {
 	return n.store.reads.do(ctx, request{commands: commands})
 }
 
+// lossWait is the milliseconds that writers wait after a bucket's mark is found missing. To an
+// instance that has never seen the marks, the namespace is merely new.
+func (n *Namespace) lossWait() int64 {
+	if n.marked.Load() {
+		return Lease.Milliseconds()
+	}
+	return 0
+}
+
 // Revocation names local copies to drop.
 type Revocation struct {
 	Namespace string      `json:"n"`

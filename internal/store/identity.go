@@ -38,7 +38,7 @@ func (s *Store) Identify(ctx context.Context) (string, error) {
 	})
 	if err == nil {
 		// An empty invalidation fails where a real one would: under an ACL, or with writes refused.
-		probe := invalidateScript.call(s.prefix+":{probe}:", int(RowsOnly), false, 0, "", 0)
+		probe := invalidateScript.call(s.prefix+":{probe}:", int(RowsOnly), false, 0, "", 0, 0)
 		_, err = invalidateScript.run(ctx, &s.writes, []call{probe}, 0)
 	}
 	if err != nil {

@@ -55,7 +55,13 @@ func (in *inbox) channel(id string) string { return in.store.prefix + ":inbox:" 
 // listen serves one subscription until it fails or goes silent.
 func (in *inbox) listen(ctx context.Context) {
 	defer in.heard.Store(nil)
-	subscription := in.store.client.Subscribe(ctx)
+	var first []string
+	if _, ring := in.store.client.(*redis.Ring); ring {
+		first = []string{in.channel(in.id)} // it picks the shard by this
+	}
+	opening, cancel := context.WithTimeout(ctx, patience)
+	subscription := in.store.client.Subscribe(opening, first...)
+	cancel()
 	defer subscription.Close()
 	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })() // interrupts the receive
 	subscribe := func(ctx context.Context) error { return subscription.Subscribe(ctx, in.channel(in.id)) }
@@ -63,7 +69,10 @@ func (in *inbox) listen(ctx context.Context) {
 		return
 	}
 	for {
-		received, err := subscription.ReceiveTimeout(ctx, 2*Lease)
+		// The deadline bounds the reconnection that go-redis attempts, which Close would wait for.
+		bounded, cancel := context.WithTimeout(ctx, 2*Lease)
+		received, err := subscription.ReceiveTimeout(bounded, 2*Lease)
+		cancel()
 		if err != nil {
 			return
 		}

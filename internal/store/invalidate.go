@@ -91,7 +91,7 @@ func (n *Namespace) Invalidate(ctx context.Context, in Invalidation) (Receipt, e
 		}
 		for _, g := range groups {
 			c := invalidateScript.call(t.shards[g.bucket].key, int(change.Scope), in.SchemaChanged,
-				in.Delay.Milliseconds(), in.Fence.owner, in.Fence.Life.Milliseconds())
+				in.Delay.Milliseconds(), in.Fence.owner, in.Fence.Life.Milliseconds(), n.lossWait())
 			revocation := Revocation{Namespace: n.identity, Table: change.Table, Scope: change.Scope}
 			for _, row := range g.rows {
 				c = append(c, string(change.IDs[row]))
@@ -133,7 +133,10 @@ func (v SchemaVersion) in(bucket int) string {
 
 // SchemaVersion returns the current version. Read it before the catalog that it is to vouch for.
 func (n *Namespace) SchemaVersion(ctx context.Context) (SchemaVersion, error) {
-	replies, err := schemaScript.run(ctx, &n.store.reads, n.inEveryBucket(schemaScript), allowance(5*len(n.buckets), 0))
+	replies, err := schemaScript.run(ctx, &n.store.reads, n.inEveryBucket(schemaScript, n.lossWait()), allowance(5*len(n.buckets), 0))
+	if err == nil {
+		n.marked.Store(true)
+	}
 	version := make(SchemaVersion, len(replies))
 	for i := range replies {
 		version[i] = replies[i].text()

@@ -25,6 +25,8 @@ type Namespace struct {
 	identity string
 	buckets  []bucket
 	tables   sync.Map // name to *Table
+	// marked is set once every bucket is known to have had its mark: see lua/common.lua.
+	marked atomic.Bool
 }
 
 type bucket struct {

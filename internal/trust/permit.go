@@ -23,6 +23,8 @@ const (
 type permit struct {
 	// raising is held by whoever is writing the row.
 	raising chan struct{}
+	// owing belongs to endPermit, and is set while the cache has yet to be retired.
+	owing bool
 
 	mu          sync.Mutex
 	from, until time.Time
@@ -112,4 +114,21 @@ func (m *Monitor) extendPermit(ctx context.Context) {
 	if time.Now().Before(p.until) && began.Add(permitTime).After(p.until) {
 		p.until = began.Add(permitTime)
 	}
+}
+
+// endPermit is for an instance without a witness that has found Redis working. Nothing keeps readers
+// off the cache, so writes must be invalidated again at once, and those that were not are made up for.
+func (m *Monitor) endPermit(ctx context.Context) error {
+	p := &m.permit
+	p.mu.Lock()
+	p.owing = p.owing || !p.until.IsZero()
+	p.until = time.Time{}
+	p.mu.Unlock()
+	if !p.owing {
+		return nil
+	}
+	receipt, err := m.State().Space.Invalidate(ctx, store.Invalidation{Changes: []store.Change{{Scope: store.Everything}}})
+	m.store.Tell(ctx, receipt.Holders)
+	p.owing = err != nil
+	return err
 }

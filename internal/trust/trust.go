@@ -75,7 +75,8 @@ type Monitor struct {
 		rowErr       error
 		rowChecked   time.Time // when the last read began, or was last found slow
 		reading      bool
-		beats        int // since the current read began
+		beats        int       // since the current read began
+		lastBeat     time.Time // when the last check of Redis ended
 	}
 }
 
@@ -112,6 +113,9 @@ func (m *Monitor) Close() { m.tasks.Close() }
 func (m *Monitor) checkRedis(ctx context.Context) {
 	began := time.Now()
 	identity, err := m.store.Identify(ctx)
+	if err == nil && m.witness == nil {
+		err = m.endPermit(ctx)
+	}
 	if ctx.Err() != nil && m.State() != nil {
 		return
 	}
@@ -120,6 +124,10 @@ func (m *Monitor) checkRedis(ctx context.Context) {
 	if m.mu.redisErr = err; err == nil {
 		m.mu.redis, m.mu.redisChecked = identity, began
 	}
+	if began.Sub(m.mu.lastBeat) > store.Lease/2 {
+		m.mu.beats = 0 // this process was paused, so the read has not had its chance
+	}
+	m.mu.lastBeat = time.Now()
 	if m.witness == nil {
 		m.mu.row = row{epoch: xxh3.HashString(m.mu.redis), redis: m.mu.redis}
 		m.mu.rowChecked = began
@@ -130,9 +138,9 @@ func (m *Monitor) checkRedis(ctx context.Context) {
 }
 
 func (m *Monitor) checkRow(ctx context.Context) {
+	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, witnessTimeout)
 	defer cancel()
-	began := time.Now()
 	m.mu.Lock()
 	m.mu.reading, m.mu.beats = true, 0
 	identity, redis, reachable := m.mu.row.identity, m.mu.redis, m.mu.redisErr == nil

@@ -15,6 +15,7 @@ local owner = ARGV[3] .. generations(stored[1], stored[2])
 
 -- ARGV: the build's token, bits, hashes, capacity. From here on, writers feed the new filter.
 if step == 'begin' then
+  if fenced() then return {0} end -- an insert may be announced already, and not yet there to scan
   redis.call('SET', building_key, struct.pack(FILTER_HEADER, owner, ARGV[6], ARGV[7], ARGV[8], 0, now, ARGV[5]), 'PX', life)
   redis.call('SETRANGE', building_key, 64 + ARGV[6] / 8 - 1, '\0')
   return {1}

@@ -32,6 +32,15 @@ local function current(value, header)
   return string.sub(value, 2, length + 1) == string.sub(header, 1, length)
 end
 
+-- A flush or a restart takes the lists of holders with it. The bucket's mark goes too, and whoever
+-- misses it records when the forgotten leases will have ended: in wait ms. Returns that time.
+local mark_key = base .. '|mark'
+local function set_mark(wait)
+  redis.call('DEL', mark_key) -- lets the write through when Redis is full
+  redis.call('SET', mark_key, now + wait)
+  return now + wait
+end
+
 -- Whether fills of the table are paused. A fence is a 16-byte owner and a table's name, or no name
 -- for every table, scored by when it lapses.
 local function fenced()

@@ -3,7 +3,8 @@
 -- Returns the ms granted for each: 0 if the slot has changed, and never more than the entry has left.
 local holder, lease = ARGV[2], tonumber(ARGV[3])
 local stored = redis.call('MGET', all_key, generation_key)
-local owned = (stored[1] or '') .. (stored[2] or '')
+if not stored[1] or not stored[2] then return {} end -- retired
+local owned = stored[1] .. stored[2]
 
 local function enter(key)
   if redis.call('ZADD', key, now + lease, holder) == 1 then redis.call('ZREMRANGEBYSCORE', key, '-inf', now) end

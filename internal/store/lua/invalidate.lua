@@ -1,9 +1,10 @@
 -- Empties slots and retires generations.
 -- ARGV: nonce, scope (see Scope in invalidate.go), "1" if the schema has changed, the delay of the
--- second delete in ms, a fence's owner or "", its time in ms or 0 to lift it, then the IDs.
+-- second delete in ms, a fence's owner or "", its time in ms or 0 to lift it, the ms to wait if
+-- the bucket's mark is missing, then the IDs.
 -- Returns the schema version, then each holder of a local copy with the ms left of its lease.
 local scope, delay = ARGV[2], tonumber(ARGV[4])
-local FIRST_ID = 7
+local FIRST_ID = 8
 
 -- The delete comes first, so that the writes below are let through when Redis is full. It always
 -- names keys that do not exist, so that it fails rather than misses while a cluster moves the bucket.
@@ -55,7 +56,12 @@ if ARGV[5] ~= '' then
   end
 end
 
-local reply = {redis.call('MGET', base .. '|schema')[1] or ''}
+local version, mark = unpack(redis.call('MGET', base .. '|schema', mark_key))
+local reply = {version or ''}
+local wait = tonumber(ARGV[7])
+local forgotten = (tonumber(mark) or wait > 0 and set_mark(wait) or 0) - now
+-- They count as one holder that never answers. The upper bound is for a clock that was set back.
+if forgotten > 0 and forgotten <= wait then reply[2], reply[3] = 'forgotten', forgotten end
 if redis.call('EXISTS', filter_key, building_key, table_key .. '|holders', base .. '|holders') == 0 then return reply end
 
 for _, key in ipairs({filter_key, building_key}) do

@@ -17,12 +17,18 @@ for i = 5, #ARGV, 4 do
   local slot, version, value = table_key .. ':' .. ARGV[i], ARGV[i + 1], ARGV[i + 2]
   local stored = 0
   if redis.pcall('GETRANGE', slot, 0, #version - 1) == version then
-    if string.byte(version) ~= 76 then redis.call('DEL', slot .. '|refresh', slot .. '|last') end
-    if value == '' or string.byte(value) == 65 and not room_for_absence() then
-      redis.call('DEL', slot)
+    -- Deleting first lets a full Redis settle the lease, on which readers would otherwise wait.
+    if value == '' and string.byte(version) == 76 then
+      redis.call('DEL', slot) -- a failed load is when the last known copy is needed
     else
+      redis.call('DEL', slot, slot .. '|refresh', slot .. '|last')
+    end
+    if value ~= '' and (string.byte(value) ~= 65 or room_for_absence()) then
       redis.call('SET', slot, value, 'PX', ARGV[i + 3])
-      if keep > 0 then redis.call('SET', slot .. '|last', value, 'PX', ARGV[i + 3] + keep) end
+      -- Only rows are kept: copies of absences would outlast the window that caps them.
+      if keep > 0 and string.byte(value) == 82 then
+        redis.call('SET', slot .. '|last', value, 'PX', ARGV[i + 3] + keep)
+      end
       stored = 1
     end
   end
