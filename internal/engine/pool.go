@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"maps"
 	"slices"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/source"
 	"github.com/cacheplugin/cacheplugin/internal/statement"
 	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/writebehind"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
@@ -22,6 +24,8 @@ type Pool struct {
 	Source      *source.Source
 	Reader      *lookup.Reader
 	Invalidator *invalidation.Invalidator
+
+	queues *writebehind.Service // nil unless some table has write-behind
 }
 
 func openPool(ctx context.Context, e *Engine, db *sql.DB) (*Pool, error) {
@@ -30,10 +34,16 @@ func openPool(ctx context.Context, e *Engine, db *sql.DB) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{Engine: e, Source: src}
-	p.Reader = lookup.NewReader(lookup.Options{Source: src, Rules: e.rules, Stats: &e.Stats, Local: e.Local, Shadow: e.Shadow})
+	p.Reader = lookup.NewReader(lookup.Options{Source: src, Rules: p.rules, Stats: &e.Stats, Local: e.Local, Shadow: e.Shadow})
 	p.Invalidator = invalidation.New(invalidation.Options{Source: src, Stats: &e.Stats, Delay: e.DeleteDelay, Strict: e.Strict})
 	if e.anyPolicy(func(policy readpath.Policy) bool { return policy.WriteThrough }) {
 		p.Invalidator.Committed = p.writeThrough
+	}
+	if e.anyPolicy(func(policy readpath.Policy) bool { return policy.WriteBehind }) {
+		if p.queues, err = writebehind.Start(ctx, p.Invalidator, ErrClosed); err != nil {
+			_ = p.close() // the first error is the cause
+			return nil, err
+		}
 	}
 	if e.anyPolicy(func(policy readpath.Policy) bool { return policy.Bloom }) {
 		bloom.Maintain(src, func(schema *source.Schema, table string) (bloom.Options, bool) {
@@ -44,9 +54,21 @@ func openPool(ctx context.Context, e *Engine, db *sql.DB) (*Pool, error) {
 	return p, nil
 }
 
-func (p *Pool) close() error {
+func (p *Pool) close() (err error) {
+	if p.queues != nil {
+		err = p.queues.Close()
+	}
 	p.Reader.Close()
-	return p.Source.Close()
+	return errors.Join(err, p.Source.Close())
+}
+
+// rules adds to the Engine's what depends on the pool.
+func (p *Pool) rules(schema *source.Schema, table string) lookup.Rules {
+	rules := p.Engine.rules(schema, table)
+	if rules.WriteBehind {
+		rules.Overlay = p.queues
+	}
+	return rules
 }
 
 func (e *Engine) anyPolicy(is func(readpath.Policy) bool) bool {

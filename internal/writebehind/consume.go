@@ -1,0 +1,155 @@
+package writebehind
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/background"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+const (
+	// turnPause is the time between attempts to get the turn, and failurePause that after a failure.
+	turnPause    = 5 * time.Millisecond
+	failurePause = 250 * time.Millisecond
+	// batchTime outlasts InnoDB's default lock wait, and ends a batch whose connection has gone silent.
+	batchTime = time.Minute
+)
+
+var errNotOurTurn = errors.New("another consumer is at work")
+
+// consume applies what is queued after each interval, and full batches at once.
+func (q *Queue) consume(ctx context.Context) {
+	ticker, logger, failing := time.NewTicker(q.Interval), q.service.source.Logger, false
+	defer ticker.Stop()
+	for {
+		least := 1
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-q.due:
+			least = q.BatchSize
+		}
+		var err error
+		for more := true; more && err == nil; least = q.BatchSize {
+			more, err = q.step(ctx, func(records []store.Record) bool { return len(records) >= least })
+		}
+		switch {
+		case ctx.Err() != nil:
+		case contended(err):
+			_ = background.Sleep(ctx, turnPause)
+		case err != nil:
+			if !failing {
+				logger.Error("cacheplugin: queued writes cannot be applied", "table", q.table, "cause", loggable(err))
+			}
+			failing = true
+			_ = background.Sleep(ctx, failurePause)
+		case failing:
+			failing = false
+			logger.Info("cacheplugin: queued writes are being applied again", "table", q.table)
+		}
+	}
+}
+
+func contended(err error) bool {
+	return errors.Is(err, errNotOurTurn) || rowset.ServerError(err) == rowset.ErrDeadlock
+}
+
+// loggable leaves out MySQL's message, which can quote a row.
+func loggable(err error) string {
+	if number := rowset.ServerError(err); number != 0 {
+		return fmt.Sprint("MySQL error ", number)
+	}
+	return err.Error()
+}
+
+// Flush returns once every write that was queued before it has been applied or set aside.
+func (q *Queue) Flush(ctx context.Context) error {
+	end, err := q.service.keys(q.table).End(ctx)
+	for more := end != 0; more && err == nil; {
+		more, err = q.step(ctx, func(records []store.Record) bool { return records[0].Position <= end })
+		if contended(err) {
+			more, err = true, background.Sleep(ctx, turnPause)
+		}
+	}
+	return err
+}
+
+// step applies the oldest records, if there are any and they are wanted, and reports whether so.
+func (q *Queue) step(ctx context.Context, wanted func([]store.Record) bool) (bool, error) {
+	select {
+	case q.applying <- struct{}{}:
+		defer func() { <-q.applying }()
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(ctx, batchTime)
+	defer cancel()
+	keys := q.service.keys(q.table)
+	records, err := keys.Oldest(ctx, q.BatchSize)
+	if err != nil || len(records) == 0 || !wanted(records) {
+		return false, err
+	}
+	for i, record := range records {
+		if _, err := decode(record.Write); errors.Is(err, errNewerRecord) {
+			if records = records[:i]; i == 0 {
+				return false, err
+			}
+			break
+		}
+	}
+	end := records[len(records)-1].Position
+	err = q.inTurn(ctx, func(b *batch) error {
+		// This is the transaction's first plain read, so it sees the last turn's commit.
+		var applied store.Position
+		if err := b.tx.QueryRowContext(ctx, q.ledger.selectItem(itemApplied)).Scan(&applied); err != nil || applied >= end {
+			return err
+		}
+		b.last = fmt.Sprintf("UPDATE %s SET value = %d%s", q.ledger.queues, end, q.ledger.where(itemApplied))
+		return b.run(records[slices.IndexFunc(records, func(r store.Record) bool { return r.Position > applied }):])
+	})
+	if err != nil {
+		return false, err
+	}
+	return true, keys.Trim(ctx, end, rowsOf(records))
+}
+
+// inTurn runs work in a transaction that holds the queue's turn, invalidates, and commits.
+func (q *Queue) inTurn(ctx context.Context, work func(*batch) error) error {
+	src := q.service.source
+	_, table, err := src.Table(ctx, q.table)
+	if err != nil {
+		return err
+	}
+	tx, err := src.DB.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }() // does nothing after a commit
+	err = tx.QueryRowContext(ctx, q.ledger.selectItem(itemTurn)+" FOR UPDATE SKIP LOCKED").Scan(new(int64))
+	if errors.Is(err, sql.ErrNoRows) {
+		return errNotOurTurn
+	} else if err != nil {
+		return err
+	}
+	b := &batch{ctx: ctx, tx: tx, table: table, ledger: q.ledger, writes: q.service.invalidator.Begin(nil)}
+	if err := work(b); err != nil {
+		if rowset.Refused(err) {
+			src.SchemaChanged() // a column may have gone, whose records the next attempt sets aside
+		}
+		return err
+	}
+	if err := b.writes.Commit(ctx, b); err != nil {
+		return err
+	}
+	if len(b.rejected) > 0 {
+		src.Logger.Warn("cacheplugin: queued writes were rejected and set aside", "table", q.table, "count", len(b.rejected))
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package writebehind
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+)
+
+// A queue has three rows in cacheplugin_queues. They are apart so that their locks are: fills lock
+// the applied position, and must not meet the consumer until it is about to commit.
+const (
+	itemApplied = "applied" // the position of the last record that was applied or set aside
+	itemEra     = "era"     // the last era given out
+	itemTurn    = "turn"    // locked by the consumer at work
+)
+
+const (
+	createQueues = "CREATE TABLE IF NOT EXISTS %s (queue VARBINARY(400) NOT NULL, item VARBINARY(16) NOT NULL, " +
+		"value BIGINT NOT NULL, PRIMARY KEY (queue, item)) ENGINE=InnoDB"
+	createRejected = "CREATE TABLE IF NOT EXISTS %s (queue VARBINARY(400) NOT NULL, position BIGINT NOT NULL, " +
+		"row_id BLOB NOT NULL, record MEDIUMBLOB NOT NULL, reason BLOB NOT NULL, PRIMARY KEY (queue, position)) ENGINE=InnoDB"
+)
+
+// ledger is what MySQL keeps about one queue.
+type ledger struct {
+	// queues and rejected are tables, and name is the queue's, all as SQL.
+	queues, rejected, name string
+}
+
+func (s *Service) ledger(table string) ledger {
+	database := "`" + strings.ReplaceAll(s.source.LastSchema().Database, "`", "``") + "`."
+	return ledger{database + "cacheplugin_queues", database + "cacheplugin_rejected", fmt.Sprintf("X'%x'", s.source.Store.Prefix()+":"+table)}
+}
+
+// create makes the tables. It looks first, since the account may not be allowed to.
+func (l ledger) create(ctx context.Context, db *sql.DB) error {
+	_, err := db.ExecContext(ctx, "SELECT 1 FROM "+l.queues+", "+l.rejected+" LIMIT 0")
+	if !rowset.Refused(err) {
+		return err
+	}
+	statements := []string{fmt.Sprintf(createQueues, l.queues), fmt.Sprintf(createRejected, l.rejected)}
+	for _, text := range statements {
+		if _, err := db.ExecContext(ctx, text); err != nil {
+			return fmt.Errorf("%w\nWrite-behind needs two tables, with SELECT, INSERT, UPDATE and DELETE on them. Have an administrator run:\n  %s;",
+				err, strings.Join(statements, ";\n  "))
+		}
+	}
+	return nil
+}
+
+func (l ledger) where(item string) string {
+	return " WHERE queue = " + l.name + " AND item = '" + item + "'"
+}
+
+func (l ledger) selectItem(item string) string {
+	return "SELECT value FROM " + l.queues + l.where(item)
+}
+
+// enter adds the queue's rows. It looks first, since an insert would wait for a consumer's turn.
+func (l ledger) enter(ctx context.Context, db *sql.DB) error {
+	return transact(ctx, db, func(tx *sql.Tx) error {
+		var n int
+		if err := tx.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+l.queues+" WHERE queue = "+l.name).Scan(&n); err != nil || n == 3 {
+			return err
+		}
+		_, err := tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s VALUES (%s, '%s', 0), (%[2]s, '%[4]s', 0), (%[2]s, '%[5]s', 0) ON DUPLICATE KEY UPDATE value = value",
+			l.queues, l.name, itemApplied, itemEra, itemTurn))
+		return err
+	})
+}
+
+// newEra returns an era above the given one and every one before.
+func (l ledger) newEra(ctx context.Context, db *sql.DB, above int64) (era int64, err error) {
+	err = transact(ctx, db, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET value = GREATEST(value, %d) + 1%s", l.queues, above, l.where(itemEra))); err != nil {
+			return err
+		}
+		return tx.QueryRowContext(ctx, l.selectItem(itemEra)).Scan(&era)
+	})
+	return era, err
+}
+
+func transact(ctx context.Context, db *sql.DB, work func(*sql.Tx) error) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }() // does nothing after a commit
+	if err := work(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}

@@ -1,0 +1,145 @@
+package writebehind
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/background"
+	"github.com/cacheplugin/cacheplugin/internal/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// drainTime is how long Close tries to apply what is queued.
+const drainTime = 30 * time.Second
+
+// Options is cacheplugin.WriteBehindOptions, which documents the fields.
+type Options struct {
+	BatchSize  int
+	Interval   time.Duration
+	MaxQueued  int
+	AcceptLoss bool
+}
+
+// Key returns the identity of the row that a caller has named.
+type Key func(*catalog.Table) (rowkey.ID, error)
+
+// Queue is one instance's producer and consumer of a table's queue.
+type Queue struct {
+	Options
+	service *Service
+	table   string
+	ledger  ledger
+	intake  intake
+	// due wakes the consumer before its interval is over.
+	due chan struct{}
+	// applying lets one batch at a time ask for the turn.
+	applying chan struct{}
+	tasks    *background.Group
+	close    func() error
+}
+
+// Open starts a consumer of a table's queue, and returns the means to write to it.
+func (s *Service) Open(ctx context.Context, table string, options Options) (*Queue, error) {
+	options.BatchSize, options.MaxQueued = cmp.Or(options.BatchSize, 1000), cmp.Or(options.MaxQueued, 100_000)
+	options.Interval = cmp.Or(options.Interval, 100*time.Millisecond)
+	if options.BatchSize < 0 || options.BatchSize > predicate.MaxKeys || options.MaxQueued < 0 || options.Interval < 0 {
+		return nil, fmt.Errorf("a queue's BatchSize must be from 0 to %d, and its Interval and MaxQueued not negative", predicate.MaxKeys)
+	}
+	options.BatchSize = min(options.BatchSize, options.MaxQueued)
+	if !options.AcceptLoss {
+		if err := s.source.Store.CheckDurable(ctx); err != nil {
+			return nil, fmt.Errorf("write-behind needs a durable Redis, or else AcceptLoss: %w", err)
+		}
+	}
+	q := &Queue{Options: options, service: s, table: table, ledger: s.ledger(table),
+		due: make(chan struct{}, 1), applying: make(chan struct{}, 1), tasks: background.New()}
+	if err := q.ledger.enter(ctx, s.source.DB); err != nil {
+		return nil, err
+	}
+	q.intake.producer = store.Producer{Limit: q.MaxQueued, NewEra: q.newEra}
+	q.close = sync.OnceValue(q.drain)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.queues == nil {
+		return nil, s.errClosed
+	}
+	s.queues[q] = true
+	q.tasks.Go(q.consume)
+	return q, nil
+}
+
+// newEra uses the side pool, since the callers who wait for it may hold all of the application's.
+func (q *Queue) newEra(ctx context.Context, above int64) (era int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*store.Lease)
+	defer cancel()
+	err = q.service.source.WithSidePool(func(db *sql.DB) error {
+		era, err = q.ledger.newEra(ctx, db, above)
+		return err
+	})
+	return era, err
+}
+
+// Add queues an increment.
+func (q *Queue) Add(ctx context.Context, key Key, column string, delta int64) error {
+	return q.write(ctx, key, column, func(c *catalog.Column) (Write, error) {
+		return Write{add, c.Name, strconv.FormatInt(delta, 10)}, nil
+	})
+}
+
+// Set queues an assignment.
+func (q *Queue) Set(ctx context.Context, key Key, column string, value any) error {
+	return q.write(ctx, key, column, func(c *catalog.Column) (Write, error) {
+		return assignment(c, value, q.service.source.LastSchema().Settings.Location)
+	})
+}
+
+func (q *Queue) write(ctx context.Context, key Key, name string, build func(*catalog.Column) (Write, error)) error {
+	schema, _ := q.service.source.Schema(ctx) // the last one will do: the consumer checks again
+	table := schema.Table(q.table)
+	if table == nil {
+		return errors.New("the table no longer exists")
+	}
+	id, err := key(table)
+	if err != nil {
+		return err
+	}
+	column, err := writable(table, name)
+	if err != nil {
+		return err
+	}
+	w, err := build(column)
+	if err != nil {
+		return err
+	}
+	if _, err := w.operand(column); err != nil {
+		return err
+	}
+	return q.enqueue(ctx, store.Record{Row: id, Write: w.encode()})
+}
+
+// Close refuses further writes, and applies those that are queued.
+func (q *Queue) Close() error { return q.close() }
+
+func (q *Queue) drain() error {
+	q.intake.close()
+	q.tasks.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	err := q.Flush(ctx)
+	q.service.mu.Lock()
+	defer q.service.mu.Unlock()
+	delete(q.service.queues, q)
+	if err != nil {
+		return fmt.Errorf("writes to %q may remain queued for another consumer: %w", q.table, err)
+	}
+	return nil
+}
