@@ -118,6 +118,10 @@ func (s *setter) convert(target reflect.Value, cell *rowcodec.Cell, share bool) 
 		*target.Addr().Interface().(*time.Time) = cell.Time(s.location)
 	case s.conversion == toBool && kind == rowcodec.Int && uint64(cell.Int()) <= 1:
 		target.SetBool(cell.Int() == 1)
+	case s.conversion == toBool && kind == rowcodec.Bool:
+		target.SetBool(cell.Value(nil) == true)
+	case s.conversion == toFloat && kind == rowcodec.Float32 && target.Kind() == reflect.Float32:
+		target.SetFloat(float64(cell.Float32()))
 	case s.conversion == toBytes && kind == rowcodec.Bytes:
 		target.SetBytes([]byte(cell.Text))
 	case s.conversion == toFloat && kind == rowcodec.Float64 && target.Kind() == reflect.Float64:

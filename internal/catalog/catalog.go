@@ -42,16 +42,17 @@ type Table struct {
 	Indexes []Index
 	// Children are the foreign keys through which a write to this table changes another's rows.
 	Children []ForeignKey
-	// Fingerprint covers the table's columns, key, indexes, children and triggers.
+	// Fingerprint covers the table's columns, key, indexes, children, triggers and privileges.
 	Fingerprint uint64
 	// Definition covers only what every account that may read the whole table sees alike: its
 	// columns, key and indexes.
 	Definition uint64
 
-	standIn   bool         // see Catalog.outside
-	cascades  []ForeignKey // Children, and the keys whose child is a stand-in
-	triggers  []*trigger
-	triggered [allEvents + 1]Reach // by set of events
+	standIn    bool         // see Catalog.outside
+	cascades   []ForeignKey // Children, and the keys whose child is a stand-in
+	privileges []string     // the account's, by column
+	triggers   []*trigger
+	triggered  [allEvents + 1]Reach // by set of events
 }
 
 // Class groups the column types whose values compare alike.

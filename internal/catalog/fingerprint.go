@@ -42,7 +42,7 @@ func (t *Table) writeDefinition(w io.Writer) {
 }
 
 func (t *Table) writeEffects(w io.Writer) {
-	fmt.Fprintf(w, "table %t %q\n", t.View, t.Uncacheable)
+	fmt.Fprintf(w, "table %t %q %q\n", t.View, t.Uncacheable, t.privileges)
 	for _, key := range t.cascades {
 		fmt.Fprintf(w, "child %q %q %q %d %d\n",
 			key.Child.Quoted, columnNames(key.Columns), columnNames(key.Referenced), key.OnDelete, key.OnUpdate)

@@ -54,7 +54,7 @@ func (l *loader) loadColumns(ctx context.Context) error {
 		defaultIsNull = "(COLUMN_DEFAULT IS NULL OR COLUMN_DEFAULT = 'NULL')"
 	}
 	rows, err := l.read(ctx, fromColumns, l.Database, "TABLE_NAME", sortable("ORDINAL_POSITION"), "COLUMN_NAME",
-		"COLUMN_TYPE", "DATA_TYPE", "CHARACTER_MAXIMUM_LENGTH", "COLLATION_NAME", "IS_NULLABLE", "EXTRA", defaultIsNull)
+		"COLUMN_TYPE", "DATA_TYPE", "CHARACTER_MAXIMUM_LENGTH", "COLLATION_NAME", "IS_NULLABLE", "EXTRA", defaultIsNull, "PRIVILEGES")
 	for _, row := range rows {
 		t := l.tables[l.fold(row[0])]
 		if t == nil {
@@ -78,7 +78,7 @@ func (l *loader) loadColumns(ctx context.Context) error {
 		if number(row[1]) != c.Position+1 {
 			t.refuse(partlyHidden)
 		}
-		t.Columns = append(t.Columns, c)
+		t.Columns, t.privileges = append(t.Columns, c), append(t.privileges, row[10])
 	}
 	return err
 }

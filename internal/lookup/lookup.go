@@ -125,7 +125,7 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 		}
 		read := reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode}}
 		result, err := read.run(ctx)
-		outcome.Reason = read.answer.Reason
+		outcome.Reason, outcome.Missed = read.answer.Reason, read.answer.Missed
 		switch {
 		case errors.Is(err, store.ErrSchemaChanged) && attempt == 0:
 			continue
@@ -181,6 +181,10 @@ func (r *reading) run(ctx context.Context) (Result, error) {
 	} else {
 		err = r.fetch(ctx, keys)
 	}
+	// That a column cannot hold a key is only as true as the catalog, which it takes a fetch to check.
+	if err == nil && len(r.ids) == 0 && len(keys) < r.keys.Count {
+		err = r.fetch(ctx, []rowkey.ID{rowkey.NoRow})
+	}
 	if err != nil {
 		return Result{}, err
 	}
@@ -217,7 +221,8 @@ func (r *reading) fetch(ctx context.Context, ids []rowkey.ID) error {
 	if len(patches) > 0 {
 		r.patch(patches)
 	}
-	r.answer = readpath.Answer{Source: max(r.answer.Source, answer.Source), Reason: answer.Reason}
+	r.answer.Source, r.answer.Reason = max(r.answer.Source, answer.Source), answer.Reason
+	r.answer.Missed = append(r.answer.Missed, answer.Missed...)
 	return err
 }
 

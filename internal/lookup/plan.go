@@ -2,10 +2,12 @@ package lookup
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/cacheplugin/cacheplugin/internal/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/readpath"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/source"
 	"github.com/cacheplugin/cacheplugin/internal/statement"
@@ -73,6 +75,8 @@ func (r *Reader) plan(ctx context.Context, q *Query, conn rowset.Querier) (*plan
 	}
 	if err = p.bind(ctx, r.table(schema, def), conn); err == nil {
 		q.plans.Store(r, p)
+	} else if errors.Is(err, readpath.ErrUnanswerable) {
+		return p.refuse(stats.UnknownTable, ""), nil
 	}
 	return p, err
 }

@@ -90,7 +90,10 @@ func (t *table) describe(ctx context.Context, conn rowset.Querier) error {
 		conn = rowset.SQL{Handle: t.reader.Source.DB}
 	}
 	set, err := conn.Query(ctx, "SELECT * FROM "+t.def.Quoted+" LIMIT 0", nil, false)
-	if rowset.Refused(err) {
+	if rowset.ServerError(err) == rowset.ErrNoSuchTable { // it may come back just as it was
+		t.reader.Source.Suspect()
+		return readpath.ErrUnanswerable
+	} else if rowset.Refused(err) {
 		t.unreadable = "this account cannot SELECT * from it"
 		return nil
 	} else if err != nil {

@@ -133,6 +133,11 @@ func (r *reading) loadPointers(ctx context.Context, values []rowkey.ID, found po
 		found[value], loaded[value] = id, id
 		t.reader.hints.Set(hintKey{r.index, value}, id)
 	}
+	for _, value := range missing {
+		if _, ok := loaded[value]; !ok {
+			r.answer.Missed = append(r.answer.Missed, string(value))
+		}
+	}
 	if keys := view.area.Keys(); keys != nil && len(loaded) > 0 {
 		ttl := func() time.Duration { return t.rules.Jittered(t.rules.TTL) }
 		_ = keys.SetPointers(ctx, url.QueryEscape(r.index.Name), loaded, ttl) // without them, others ask the database

@@ -149,6 +149,9 @@ func (r Row) Valid(width int) bool {
 // Int returns the value of an Int.
 func (c *Cell) Int() int64 { return int64(c.bits>>1) ^ -int64(c.bits&1) }
 
+// Float32 returns the value of a Float32.
+func (c *Cell) Float32() float32 { return math.Float32frombits(uint32(c.bits)) }
+
 // Float64 returns the value of a Float64.
 func (c *Cell) Float64() float64 { return math.Float64frombits(c.bits) }
 
@@ -170,7 +173,7 @@ func (c *Cell) Value(location *time.Location) driver.Value {
 	case Bool:
 		return c.bits != 0
 	case Float32:
-		return math.Float32frombits(uint32(c.bits))
+		return c.Float32()
 	case Float64:
 		return c.Float64()
 	case Bytes:

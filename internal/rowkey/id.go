@@ -15,6 +15,9 @@ import (
 // IDs are part of Redis keys, on which different builds must agree: the form cannot change.
 type ID string
 
+// NoRow is an ID that no row has. It does not decode, so it selects nothing.
+const NoRow ID = "%|none"
+
 const (
 	separator = ":"
 	emptyPart = "%"

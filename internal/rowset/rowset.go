@@ -123,6 +123,7 @@ func (s *Set) read(rows *sql.Rows) error {
 
 // MySQL error numbers that the cache acts on.
 const (
+	ErrNoSuchTable     = 1146
 	ErrLockWaitTimeout = 1205 // also what MariaDB's NOWAIT gives
 	ErrDeadlock        = 1213
 	ErrLockNowait      = 3572

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"database/sql"
+	"encoding/binary"
 	"fmt"
 	"strings"
 	"time"
@@ -51,7 +52,7 @@ func probe(ctx context.Context, db *sql.DB, mariaDB bool) (Settings, error) {
 	set, err := rowset.SQL{Handle: tx}.Query(ctx, "SELECT CAST(? AS FLOAT), @@autocommit, @@read_only, @@sql_mode, "+isolation+
 		", @@innodb_rollback_on_timeout, @@sql_select_limit > 1000000000, "+
 		"@@character_set_client, @@character_set_connection, @@character_set_results, "+
-		"CAST('2020-01-15 12:00:00' AS DATETIME), CAST('2020-07-15 12:00:00' AS DATETIME), "+
+		"CAST('2020-01-15 12:00:00' AS DATETIME), "+
 		"@@time_zone, @@system_time_zone, @@server_id, @@hostname, @@port, @@datadir LIMIT 1", []any{exact}, false)
 	if err != nil {
 		return Settings{}, fmt.Errorf("reading the session's settings: %w", err)
@@ -69,7 +70,6 @@ func probe(ctx context.Context, db *sql.DB, mariaDB bool) (Settings, error) {
 	}
 	on := func(i int) bool { return text[i] != "0" && text[i] != "OFF" && text[i] != "false" }
 	settings := Settings{
-		Shape:         xxh3.HashString(strings.Join(text[7:], "\x00")),
 		Location:      time.UTC,
 		Interpolates:  row[0] != float32(exact),
 		FullUnicode:   text[7] == "utf8mb4" && text[8] == "utf8mb4" && text[9] == "utf8mb4",
@@ -81,6 +81,7 @@ func probe(ctx context.Context, db *sql.DB, mariaDB bool) (Settings, error) {
 	if parsed, ok := row[10].(time.Time); ok {
 		settings.Location = parsed.Location()
 	}
+	settings.Shape = xxh3.Hash(appendOffsets([]byte(strings.Join(text[7:], "\x00")), settings.Location))
 	switch {
 	case !on(1):
 		settings.Odd = "autocommit is off"
@@ -90,4 +91,14 @@ func probe(ctx context.Context, db *sql.DB, mariaDB bool) (Settings, error) {
 		settings.Odd = "sql_select_limit is set"
 	}
 	return settings, nil
+}
+
+// appendOffsets describes a location by its offset in every week of two centuries. Its name would
+// not do, since each machine has its own "Local", and zones that agree today often did not before.
+func appendOffsets(out []byte, location *time.Location) []byte {
+	for t := time.Date(1880, 1, 1, 0, 0, 0, 0, time.UTC).In(location); t.Year() < 2080; t = t.Add(7 * 24 * time.Hour) {
+		_, offset := t.Zone()
+		out = binary.AppendVarint(out, int64(offset))
+	}
+	return out
 }
