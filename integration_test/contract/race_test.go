@@ -1,0 +1,270 @@
+package contract_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	osexec "os/exec"
+	"testing"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/redis/go-redis/v9"
+	gormmysql "gorm.io/driver/mysql"
+	"gorm.io/gorm"
+
+	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/integration_test/harness"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+)
+
+// fillText is in every query that loads rows for the cache.
+const fillText = "FORCE INDEX (PRIMARY)"
+
+// patient keeps a lease alive for as long as a test holds its reader.
+func patient() harness.Setup {
+	setup := steady()
+	setup.Cache.Defaults.FillWait = 20 * time.Second
+	return setup
+}
+
+func TestLongTransaction(t *testing.T) {
+	f := newFleet(t)
+	f.writer = f.Instance(harness.Setup{Cache: cacheplugin.Config{DeleteDelay: 20 * time.Millisecond}})
+	f.changes(func(db *gorm.DB) error {
+		return db.Transaction(func(tx *gorm.DB) error {
+			must(t, tx.Model(&Item{ID: 1}).Update("qty", 11).Error)
+			must(t, tx.Create(&Item{ID: 4}).Error)
+			time.Sleep(60 * time.Millisecond)
+			f.agree(item(1), item(4))
+			return nil
+		})
+	}, item(1), item(4))
+}
+
+func TestRolledBackWritesAreNeverCached(t *testing.T) {
+	f := newFleet(t)
+	doomed := func(tx *gorm.DB) error {
+		must(t, tx.Model(&Item{ID: 1}).Update("qty", 11).Error)
+		must(t, tx.Create(&Item{ID: 4, Qty: 40}).Error)
+		var own []Item
+		if must(t, tx.Find(&own, []int{1, 4}).Error); len(own) != 2 || own[0].Qty != 11 {
+			t.Errorf("the transaction read %v", own)
+		}
+		f.agree(item(1), item(4))
+		return errRollBack
+	}
+	_ = f.writer.Transaction(doomed)
+	f.cached(item(1), item(4))
+	f.changes(func(db *gorm.DB) error {
+		return db.Transaction(func(tx *gorm.DB) error {
+			_ = tx.Transaction(doomed)
+			return tx.Delete(&Item{}, 2).Error
+		})
+	}, item(2))
+	f.cached(item(1), item(4))
+}
+
+// The lease check is what makes this pass.
+func TestReaderPausedBeforeItsStore(t *testing.T) {
+	for name, write := range map[string]struct {
+		id   int
+		text string
+	}{
+		"update":           {1, "UPDATE items SET qty = 11 WHERE id = 1"},
+		"insert":           {4, "INSERT INTO items VALUES (4, 'd', 40)"},
+		"unknown insert":   {4, "INSERT INTO items SELECT 4, 'd', 40"},
+		"table is retired": {1, "TRUNCATE items"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t)
+			paused, tap := tapped(f.Env, patient())
+			resume := tap.hold(t, fillText, true, func() { item(write.id)(paused.DB) })
+			must(t, f.writer.Exec(write.text).Error)
+			resume()
+			must(t, paused.Cache.Close()) // waits for the store
+			f.cached(item(write.id))
+		})
+	}
+}
+
+func TestLaterReadDoesNotJoinAnOlderLoad(t *testing.T) {
+	f := newFleet(t)
+	paused, tap := tapped(f.Env, patient())
+	resume := tap.hold(t, fillText, true, func() { item(1)(paused.DB) })
+	must(t, f.writer.Model(&Item{ID: 1}).Update("qty", 11).Error)
+	paused.Warm(f.same(item(1)))
+	resume()
+	paused.WantHit(f.same(item(1)))
+}
+
+// The locking read is what makes this pass.
+func TestReadBetweenInvalidationAndCommit(t *testing.T) {
+	for _, text := range []string{"UPDATE items SET qty = 11 WHERE id = 1", "DELETE FROM items WHERE qty = 10", "INSERT INTO items (qty) VALUES (40)"} {
+		t.Run(text[:6], func(t *testing.T) {
+			f := newFleet(t)
+			writer, tap := tapped(f.Env, steady())
+			f.cached(item(1), item(4))
+			var err error
+			commit := tap.hold(t, "COMMIT", false, func() { err = writer.Exec(text).Error })
+			for range 3 {
+				f.agree(item(1), item(4))
+			}
+			commit()
+			must(t, err)
+			f.cached(item(1), item(4))
+		})
+	}
+}
+
+const doomedWriter = "CACHEPLUGIN_DOOMED_WRITER"
+
+// writeUntilKilled is the child process of TestKilledWriter. It commits once its input has a line.
+func writeUntilKilled(dsn, redisURL string) error {
+	options, err := redis.ParseURL(redisURL)
+	if err != nil {
+		return err
+	}
+	db, err := gorm.Open(gormmysql.Open(dsn))
+	if err != nil {
+		return err
+	}
+	if err := db.Use(cacheplugin.New(cacheplugin.Config{Redis: redis.NewClient(options), DeleteDelay: -1, RedisTimeout: 500 * time.Millisecond})); err != nil {
+		return err
+	}
+	return db.Transaction(func(tx *gorm.DB) error {
+		err := tx.Exec("UPDATE items SET qty = 11 WHERE id = 1").Error
+		fmt.Println("updated")
+		_, _ = fmt.Scanln()
+		return err
+	})
+}
+
+func TestKilledWriter(t *testing.T) {
+	f := newFleet(t)
+	f.cached(item(1))
+	link := harness.Proxy(t, f.MySQL.Addr())
+	child := osexec.CommandContext(t.Context(), os.Args[0], f.DSN(func(c *mysql.Config) { c.Addr = link.Addr() }).FormatDSN(), f.Redis.URL())
+	child.Env, child.Stderr = append(os.Environ(), doomedWriter+"=1"), os.Stderr
+	input, err := child.StdinPipe()
+	must(t, err)
+	output, err := child.StdoutPipe()
+	must(t, err)
+	must(t, child.Start())
+	_, err = fmt.Fscanln(output, new(string))
+	must(t, err)
+
+	// The invalidation reaches Redis, while the COMMIT stays in the link.
+	link.Freeze()
+	_, err = fmt.Fprintln(input)
+	must(t, err)
+	if !harness.Eventually(20*time.Second, func() bool { return !f.reader.Observe(f.same(item(1)))[0].Hit() }) {
+		t.Fatal("the writer did not invalidate")
+	}
+	time.Sleep(300 * time.Millisecond) // usually enough for the COMMIT to be sent, and it is right either way
+	must(t, child.Process.Kill())
+	_ = child.Wait() // it was killed
+	f.agree(item(1), item(1))
+	link.Restore()
+	f.Exec("SELECT 1 FROM items WHERE id = 1 FOR UPDATE") // waits for the transaction's end
+	f.cached(item(1))
+}
+
+func TestContextExpiresWhileAWriteWaitsForALock(t *testing.T) {
+	for name, way := range map[string]func(*gorm.DB, func(*gorm.DB) error) error{
+		"pool":       func(db *gorm.DB, write func(*gorm.DB) error) error { return write(db) },
+		"connection": (*gorm.DB).Connection,
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t)
+			f.cached(item(1))
+			blocker := f.Plain.Begin()
+			defer blocker.Rollback()
+			must(t, blocker.Exec("SELECT 1 FROM items WHERE id = 1 LOCK IN SHARE MODE").Error)
+			ctx, cancel := context.WithCancel(t.Context())
+			go func() { defer cancel(); f.awaitStatements("UPDATE items", 1) }()
+			if err := way(f.writer.WithContext(ctx), exec("UPDATE items SET qty = 11 WHERE id = 1")); !errors.Is(err, context.Canceled) {
+				t.Fatalf("got %v", err)
+			}
+			f.agree(item(1), item(1))
+			must(t, blocker.Commit().Error) // an abandoned autocommit statement lands now
+			f.awaitStatements("UPDATE items", 0)
+			f.agree(item(1), item(1))
+		})
+	}
+}
+
+// awaitStatements waits until the server is running n statements that start with a text.
+func (f fleet) awaitStatements(text string, n int) {
+	if !harness.Eventually(20*time.Second, func() bool {
+		var running int
+		f.Plain.Raw("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND INFO LIKE ?", text+"%").Scan(&running)
+		return running == n
+	}) {
+		f.T.Errorf("there were never %d of %q", n, text)
+	}
+}
+
+// After a deadlock the server has left the transaction, so later statements commit one by one.
+func TestWritesAfterAnIgnoredDeadlock(t *testing.T) {
+	for name, victim := range map[string]string{
+		"write":     "UPDATE items SET qty = 0 WHERE id = 2",
+		"condition": "UPDATE items SET qty = 0 WHERE sku = 'b'",
+		"read":      "SELECT * FROM items WHERE id = 2 FOR UPDATE",
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t)
+			tx, heavier := f.writer.Begin(), f.Plain.Begin()
+			defer tx.Rollback()
+			must(t, tx.Exec("UPDATE items SET qty = 0 WHERE id = 1").Error)
+			must(t, heavier.Exec("UPDATE items SET qty = 21 WHERE id = 2").Error)
+			must(t, heavier.Exec("INSERT INTO items (qty) VALUES (1), (2), (3), (4), (5), (6), (7), (8), (9)").Error)
+			done := make(chan error)
+			go func() {
+				done <- errors.Join(heavier.Exec("UPDATE items SET qty = 12 WHERE id = 1").Error, heavier.Commit().Error)
+			}()
+			err := tx.Raw(victim).Scan(&[]Item{}).Error
+			if must(t, <-done); rowset.ServerError(err) != rowset.ErrDeadlock {
+				t.Fatalf("got %v, want a deadlock", err)
+			}
+			f.changes(func(*gorm.DB) error { return tx.Exec("UPDATE items SET qty = 31 WHERE id = 3").Error }, item(3))
+		})
+	}
+}
+
+func TestPhantomAtReadCommitted(t *testing.T) {
+	for _, text := range []string{"UPDATE items SET sku = NULL WHERE qty = 10", "DELETE FROM items WHERE qty = 10"} {
+		t.Run(text[:6], func(t *testing.T) {
+			f := newFleet(t)
+			writer, tap := tapped(f.Env, steady())
+			var err error
+			resume := tap.hold(t, text, false, func() {
+				err = writer.Transaction(exec(text), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+			})
+			// The write has locked row 1. Now row 2 starts to match too.
+			f.changes(exec("UPDATE items SET qty = 10 WHERE id = 2"), item(2))
+			f.changes(func(*gorm.DB) error { resume(); return err }, item(2))
+		})
+	}
+}
+
+func TestSecondDelete(t *testing.T) {
+	f := newFleet(t)
+	const delay = 2 * time.Second
+	writer := f.Instance(harness.Setup{Cache: cacheplugin.Config{DeleteDelay: delay}})
+	began := time.Now()
+	must(t, writer.Model(&Item{ID: 1}).Update("qty", 11).Error)
+	ended := time.Now()
+	f.cached(item(1), item(2))
+	if time.Since(began) > delay {
+		t.Log("the row was cached too late to be subject to the second delete")
+		return
+	}
+	// Now the entry is as wrong as one that was filled from a lagging replica.
+	f.Exec("UPDATE items SET qty = 12 WHERE id = 1")
+	time.Sleep(time.Until(ended.Add(delay + 50*time.Millisecond)))
+	f.cached(item(1))
+	f.reader.WantHit(f.same(item(2)))
+}

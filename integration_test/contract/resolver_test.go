@@ -1,0 +1,104 @@
+package contract_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"gorm.io/driver/mysql"
+	"gorm.io/gorm"
+	"gorm.io/plugin/dbresolver"
+
+	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/integration_test/harness"
+)
+
+// resolving starts an instance with dbresolver, which is installed before the cache or after it.
+func resolving(env *harness.Env, setup harness.Setup, before bool, resolver *dbresolver.DBResolver) *harness.Instance {
+	if before {
+		db := env.Open(setup)
+		must(env.T, db.Use(resolver))
+		return env.Adopt(db, setup.Cache)
+	}
+	instance := env.Instance(setup)
+	must(env.T, instance.Use(resolver))
+	return instance
+}
+
+func dialectors(env *harness.Env) []gorm.Dialector {
+	pool, err := env.Open(harness.Setup{}).DB()
+	must(env.T, err)
+	return []gorm.Dialector{mysql.New(mysql.Config{Conn: pool})}
+}
+
+func TestResolverWithAPausedReplica(t *testing.T) {
+	t.Parallel()
+	primary := harness.PrivateMySQL(t)
+	replica, err := primary.StartReplica(t.Context())
+	must(t, err)
+	t.Cleanup(func() { _ = replica.Close() })
+	for variant := range 8 {
+		before, prepared, sources := variant&1 > 0, variant&2 > 0, variant&4 > 0
+		t.Run(fmt.Sprintf("before=%t,prepared=%t,sources=%t", before, prepared, sources), func(t *testing.T) {
+			env := harness.NewOn(t, primary, nil)
+			env.Exec(items...)
+			lagging := &harness.Env{T: t, MySQL: replica, Database: env.Database}
+			control := (&harness.Env{T: t, MySQL: replica}).Open(harness.Setup{})
+			if !harness.Eventually(30*time.Second, func() bool { return control.Table(env.Database+".items").Take(&Item{}, 3).Error == nil }) {
+				t.Fatal("the replica did not catch up")
+			}
+			must(t, control.Exec("STOP REPLICA").Error)
+			defer control.Exec("START REPLICA")
+
+			start := func() *harness.Instance {
+				config := dbresolver.Config{Replicas: dialectors(lagging)}
+				if sources {
+					config.Sources = dialectors(env)
+				}
+				setup := harness.Setup{Cache: cacheplugin.Config{DeleteDelay: -1}, GORM: gorm.Config{PrepareStmt: prepared}}
+				return resolving(env, setup, before, dbresolver.Register(config).SetMaxOpenConns(8))
+			}
+			f := fleet{env, start(), start()}
+			f.changes(func(db *gorm.DB) error { return db.Model(&Item{ID: 1}).Update("qty", 11).Error }, item(1))
+			f.changes(exec("DELETE FROM items WHERE qty = ?", 20), item(2))
+			f.changes(func(db *gorm.DB) error { return db.Create(&Item{Qty: 40}).Error }, item(4))
+			f.changes(func(db *gorm.DB) error {
+				return db.Clauses(dbresolver.Write).Transaction(exec("UPDATE items SET qty = 41 WHERE id = 4"))
+			}, item(4))
+			f.changes(func(db *gorm.DB) error {
+				return db.Transaction(func(tx *gorm.DB) error {
+					_ = tx.Transaction(func(tx *gorm.DB) error { tx.Delete(&Item{}, 1); return errRollBack })
+					return tx.Save(&Item{ID: 3, Qty: 31}).Error
+				})
+			}, item(3))
+			_ = f.writer.Transaction(func(tx *gorm.DB) error { tx.Delete(&Item{}, 1); return errRollBack })
+			f.cached(item(1))
+
+			var stale Item
+			if must(t, f.reader.Where("qty < 15").Take(&stale).Error); stale.Qty != 10 {
+				t.Errorf("a query that is not a lookup read %v, so it did not go to the paused replica", stale)
+			}
+			pool, err := f.writer.DB.DB()
+			must(t, err)
+			must(t, pool.Ping())
+		})
+	}
+}
+
+func TestResolverWithAnotherDatabase(t *testing.T) {
+	for _, before := range []bool{false, true} {
+		t.Run(fmt.Sprint("before=", before), func(t *testing.T) {
+			root, env := newFleet(t), harness.New(t)
+			env.Exec(items[0], "INSERT INTO items VALUES (1, 'other', 0)")
+			root.cached(item(1))
+			routed := resolving(root.Env, steady(), before, dbresolver.Register(dbresolver.Config{Sources: dialectors(env)}, "items"))
+			f := fleet{env, routed, env.Instance(steady())}
+			f.changes(func(db *gorm.DB) error { return db.Model(&Item{ID: 1}).Update("qty", 1).Error }, item(1))
+			f.changes(exec("UPDATE items SET qty = 2 WHERE id = 1"), item(1))
+			f.Exec("UPDATE items SET qty = 3 WHERE id = 1")
+			must(t, routed.Cache.InvalidateRow(t.Context(), "items", 1))
+			f.cached(item(1))
+			root.reader.WantHit(root.same(item(1)))
+		})
+	}
+}
