@@ -42,11 +42,11 @@ func (a *Area) audit(check func(context.Context)) {
 }
 
 // Disputed takes entries from which an answer was made that the database did not share. If even one
-// of them goes, a writer explains that. Otherwise they are mismatches, as in Confirm.
+// of them goes, a writer explains that. Otherwise they are evicted, and count as one mismatch.
 func (a *Area) Disputed(entries []store.Versioned) {
 	a.audit(func(ctx context.Context) {
 		if wrong, _ := a.surviving(ctx, entries); len(wrong) == len(entries) {
-			_ = a.evict(ctx, wrong) // or the next dispute does
+			_ = a.evict(ctx, wrong, 1) // or the next dispute does
 		}
 	})
 }
@@ -78,8 +78,12 @@ func (a *Area) suspects(ctx context.Context, ids []rowkey.ID, entries []store.En
 		return nil, err
 	}
 	a.Counters.Audits.Add(uint64(len(ids)))
+	same := func(a, b store.Value) bool { return a == b }
+	if origin, ok := a.Origin.(interface{ Same(a, b store.Value) bool }); ok {
+		same = origin.Same // its values hold more than the row
+	}
 	for i, value := range values {
-		if value != entries[i].Value && value.Kind != store.Opaque {
+		if !same(value, entries[i].Value) && value.Kind != store.Opaque {
 			suspects = append(suspects, store.Versioned{ID: ids[i], Version: entries[i].Version})
 		}
 	}
@@ -93,7 +97,7 @@ func (a *Area) Confirm(ctx context.Context, suspects []store.Versioned) ([]rowke
 	if wrong == nil {
 		return nil, err
 	}
-	return wrong, a.evict(ctx, wrong)
+	return wrong, a.evict(ctx, wrong, len(wrong))
 }
 
 func (a *Area) surviving(ctx context.Context, suspects []store.Versioned) ([]rowkey.ID, error) {
@@ -116,10 +120,11 @@ func (a *Area) surviving(ctx context.Context, suspects []store.Versioned) ([]row
 	return wrong, nil
 }
 
-func (a *Area) evict(ctx context.Context, wrong []rowkey.ID) error {
-	a.Counters.Mismatches.Add(uint64(len(wrong)))
+func (a *Area) evict(ctx context.Context, wrong []rowkey.ID, mismatches int) error {
+	a.Counters.Mismatches.Add(uint64(mismatches))
 	// Not even the keys are logged: a key is a row's value too.
-	a.Source.Logger.Error("cacheplugin: cached rows differ from the database and were evicted", "table", a.Name, "rows", len(wrong))
+	a.Source.Logger.Error("cacheplugin: cached rows differ from the database and were evicted", "table", a.Name,
+		"mismatches", mismatches, "evicted", len(wrong))
 	receipt, err := a.Source.Trust.State().Space.Invalidate(ctx, store.Invalidation{Changes: []store.Change{{Table: a.Name, IDs: wrong}}})
 	a.Source.Store.Tell(ctx, receipt.Holders)
 	return err
