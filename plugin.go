@@ -34,7 +34,7 @@ var (
 	ErrUnavailable = invalidation.ErrUnavailable
 )
 
-var errNotInstalled = errors.New("cacheplugin: the cache has not been given a database: call db.Use first")
+var errNotInstalled = errors.New("cacheplugin: the cache has not been given a database: call db.Use or Connector first")
 
 // Cache is a GORM plugin. It is safe for concurrent use, and may be installed in several gorm.DBs.
 type Cache struct {
@@ -110,7 +110,7 @@ func (c *Cache) pool(ctx context.Context, table string) (*engine.Pool, error) {
 	case e == nil:
 		return nil, errNotInstalled
 	case db == nil:
-		return e.Pools()[0], nil
+		return e.PoolWith(ctx, table)
 	default:
 		return callbacks.PoolOf(ctx, db, e, table)
 	}
