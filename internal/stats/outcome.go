@@ -8,7 +8,7 @@ type Source uint8
 
 // The sources, nearest first.
 const (
-	// Local is process memory. It includes keys that the column cannot hold, which need no I/O.
+	// Local is process memory.
 	Local Source = iota
 	// Redis is an entry in Redis, or the Bloom filter's word that there is no such row.
 	Redis
