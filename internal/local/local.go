@@ -112,7 +112,8 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) *store.Entry
 // Saw notes that an entry was read from Redis, and promotes it if that happens often.
 func (t *Table) Saw(id rowkey.ID, stamp store.Stamp, entry *store.Entry, now time.Time) {
 	tier, since := t.tier, now.Sub(t.tier.start)
-	if entry.Kind != store.Present {
+	// Inserts with unknown keys revoke nothing, so only an absence that no insert can end is held.
+	if entry.Kind != store.Present && id != rowkey.NoRow {
 		return
 	}
 	// Once the tier is full, only a much hotter row is worth an eviction.
@@ -250,7 +251,7 @@ func (t *Tier) Hottest(table string, n int) []HotKey {
 	var keys []HotKey
 	now := time.Since(t.start)
 	for _, h := range t.copies.All() {
-		if h.table.keys.Name() == table && h.era == h.table.era.Load() && now < time.Duration(h.until.Load()) {
+		if h.table.keys.Name() == table && h.id != rowkey.NoRow && h.era == h.table.era.Load() && now < time.Duration(h.until.Load()) {
 			keys = append(keys, HotKey{string(h.id), float64(h.reads.Load()) / (now - h.promoted).Seconds()})
 		}
 	}

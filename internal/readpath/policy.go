@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
@@ -48,7 +49,7 @@ func (p *Policy) Jittered(ttl time.Duration) time.Duration {
 func (a *Area) filling(slot store.Versioned, value store.Value, grant store.Grant, began time.Time) store.Filling {
 	p := &a.Policy
 	fresh, stale, settling := p.TTL, p.StaleWhileRefresh, grant.Settling
-	if value.Kind == store.Absent {
+	if value.Kind == store.Absent && slot.ID != rowkey.NoRow {
 		fresh, stale, settling = p.AbsentTTL, 0, grant.AbsenceSettling
 	}
 	jittered := p.Jittered(fresh)

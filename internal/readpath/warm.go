@@ -34,6 +34,10 @@ func (a *Area) Warm(ctx context.Context, origin Origin, ids []rowkey.ID, replace
 	var leases []store.Grant
 	for i, grant := range grants {
 		switch grant.Verdict {
+		case store.Found:
+			if grant.Entry.Kind == store.Opaque {
+				skipped = append(skipped, ids[i])
+			}
 		case store.Paused:
 			skipped = append(skipped, ids[i])
 		case store.Granted:
@@ -51,6 +55,9 @@ func (a *Area) Warm(ctx context.Context, origin Origin, ids []rowkey.ID, replace
 	var putErr error
 	_, err = a.loadLeased(ctx, origin, slots, leases, began, func(fillings []store.Filling) {
 		stored, putErr = b.keys.Put(context.WithoutCancel(ctx), a.Policy.putOptions(), fillings)
+		for i := range fillings {
+			stored[i] = stored[i] && fillings[i].Value.Kind != store.Opaque
+		}
 	})
 	for i, slot := range slots {
 		if !stored[i] {

@@ -39,7 +39,7 @@ for i = 4, #keys do
     end
   elseif paused then
     text = 'P'
-  elseif filter and not filter_has(filter, ARGV[i + 4]) then
+  elseif filter and ARGV[i + 4] ~= NO_ROW and not filter_has(filter, ARGV[i + 4]) then
     text = 'F'
   else
     redis.call('SET', keys[i], lease, 'PX', lease_time)

@@ -5,6 +5,9 @@ local table_key = KEYS[1]
 local base, table_name = string.match(table_key, '^(.-}:)(.*)$')
 local all_key, generation_key = base .. '|all', table_key .. '|gen'
 
+-- rowkey.NoRow: one absence stands for all impossible keys, and is stored whatever the limits are.
+local NO_ROW = '%|none'
+
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 

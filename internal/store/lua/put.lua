@@ -23,7 +23,7 @@ for i = 5, #ARGV, 4 do
     else
       redis.call('DEL', slot, slot .. '|refresh', slot .. '|last')
     end
-    if value ~= '' and (string.byte(value) ~= 65 or room_for_absence()) then
+    if value ~= '' and (string.byte(value) ~= 65 or ARGV[i] == NO_ROW or room_for_absence()) then
       redis.call('SET', slot, value, 'PX', ARGV[i + 3])
       -- Only rows are kept: copies of absences would outlast the window that caps them.
       if keep > 0 and string.byte(value) == 82 then

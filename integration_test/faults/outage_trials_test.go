@@ -1,0 +1,226 @@
+package faults_test
+
+import (
+	"fmt"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/integration_test/faults/remote"
+	"github.com/cacheplugin/cacheplugin/integration_test/harness"
+)
+
+func TestTrialRedisFails(t *testing.T) {
+	trial(t)
+	kill := func(w *world) { harness.Must(w.t, w.Redis.Kill()) }
+	restart := func(w *world) { harness.Must(w.t, w.Redis.Restart(w.t.Context())) }
+	for _, fault := range []struct {
+		name       string
+		begin, end func(*world)
+	}{
+		{"frozen", func(w *world) { harness.Must(w.t, w.Redis.Freeze()) }, func(w *world) { harness.Must(w.t, w.Redis.Thaw()) }},
+		{"killed", kill, restart},
+		{"full", func(w *world) { w.do("config", "set", "maxmemory", 1) }, func(w *world) { w.do("config", "set", "maxmemory", 0) }},
+		{"read-only", demote, func(w *world) { w.do("replicaof", "no", "one") }},
+		{"flushed", func(w *world) { w.do("flushall") }, func(*world) {}},
+		{"down at start", kill, restart},
+	} {
+		t.Run(fault.name, func(t *testing.T) {
+			trial(t)
+			w, early := newWorld(t, loadRows), fault.name == "down at start"
+			if early {
+				fault.begin(w)
+			}
+			nodes := []node{w.node(config{}), w.node(config{})}
+			l := startLoad(nodes...)
+			onset := l.phase.Load()
+			if !early {
+				onset.await(nodes[0], 10, nodes...)
+				onset = l.next()
+				fault.begin(w)
+			}
+			onset.await(nodes[0], 20)
+
+			during, speed := l.next(), 0.0
+			during.await(nodes[0], 20)
+			if *measure {
+				speed = l.speedAgainstUncached()
+			}
+			recovery := l.next()
+			fault.end(w)
+			toHits := timed(func() { l.next().await(nodes[0], 0, nodes...) })
+			after := l.next()
+			after.await(nodes[0], 40, nodes...)
+			l.stop()
+
+			under(t, "longest read", max(onset.longestRead, during.longestRead, recovery.longestRead, after.longestRead), 100*time.Millisecond)
+			under(t, "longest write", max(onset.longestWrite, during.longestWrite, recovery.longestWrite, after.longestWrite), 3*time.Second)
+			stalls := float64(onset.stalls+during.stalls+recovery.stalls+after.stalls) / float64(len(nodes))
+			figure(t, "stalls for each writer", stalls, "<= 1", stalls <= 1)
+			figure(t, "speed against uncached", fmt.Sprintf("%.2f", speed), ">= 0.9", speed >= 0.9)
+			under(t, "time to hits", toHits, 5*time.Second)
+		})
+	}
+}
+
+// demote makes Redis the replica of a server that never answers.
+func demote(w *world) {
+	silent := harness.Proxy(w.t, w.Redis.Addr())
+	silent.Freeze()
+	host, port, err := net.SplitHostPort(silent.Addr())
+	harness.Must(w.t, err)
+	w.do("replicaof", host, port)
+}
+
+// speedAgainstUncached alternates reads with and without the cache. They are tallied in the current phase too.
+func (l *load) speedAgainstUncached() float64 {
+	p, reads := l.phase.Load(), map[bool]float64{}
+	count := func() float64 { p.Lock(); defer p.Unlock(); return float64(p.reads) }
+	for round := range 12 {
+		skip, before := round%2 == 0, count()
+		l.skip.Store(skip)
+		took := timed(func() { time.Sleep(250 * time.Millisecond) })
+		reads[skip] += (count() - before) / took.Seconds()
+	}
+	return reads[false] / reads[true]
+}
+
+func TestTrialOldSnapshot(t *testing.T) {
+	trial(t)
+	w := newWorld(t, 1)
+	n := w.node(config{DeleteDelay: -1})
+	n.warm(1, 0)
+	w.do("save")
+	n.write(1, 1)
+	n.warm(1, 1)
+	harness.Must(t, w.Redis.Kill())
+	killed := time.Now()
+	harness.Must(t, w.Redis.Restart(t.Context()))
+	if w.info("Persistence", "rdb_last_load_keys_loaded") == 0 {
+		t.Fatal("the snapshot was not loaded")
+	}
+	var lastStale time.Duration
+	for began := time.Since(killed); began < 2*lease; began = time.Since(killed) {
+		got, err := remote.Read(t.Context(), n.DB, 1)
+		if harness.Must(t, err); got.N != 1 {
+			lastStale = began
+		}
+		time.Sleep(time.Millisecond)
+	}
+	if under(t, "last stale read", lastStale, lease); lastStale > lease {
+		t.Errorf("a read was stale %v after Redis was killed", lastStale)
+	}
+	n.warm(1, 1)
+}
+
+func TestTrialWriterCutOffThenKilled(t *testing.T) {
+	trial(t)
+	w := newWorld(t, 2)
+	link := harness.Proxy(t, w.Redis.Addr())
+	writer, reader := w.process(remote.Options{Redis: link.Addr()}), w.node(config{})
+	reader.warm(2, 0)
+	reader.promote(1, 0)
+	link.Cut()
+	var written atomic.Bool
+	wait := together(1, func(int) {
+		defer written.Store(true)
+		for id := int64(1); id <= 2; id++ {
+			if err := writer.Write(id, 1); err != nil {
+				t.Error(err)
+			}
+		}
+		writer.Kill()
+	})
+	under(t, "write stall", timed(func() {
+		for ; !written.Load(); time.Sleep(time.Millisecond) { // keeps the local copy's lease
+			_, err := remote.Read(t.Context(), reader.DB, 1)
+			harness.Must(t, err)
+		}
+	}), 3*time.Second)
+	wait()
+	link.Restore()
+	under(t, "time to hits", timed(func() { reader.warm(1, 1) }), 5*time.Second)
+	reader.warm(2, 1)
+	w.node(config{}).warm(2, 1)
+}
+
+func TestTrialInstanceStalls(t *testing.T) {
+	trial(t)
+	w := newWorld(t, 2)
+	stalled, other := w.process(remote.Options{}), w.node(config{})
+	other.warm(1, 0)
+	readUntil(t, stalled, 1, cacheplugin.Local)
+	epoch := w.epoch()
+	var over atomic.Bool
+	wait := together(2, func(i int) {
+		for n := int64(1); !over.Load(); n++ {
+			_, err := stalled.Read(1)
+			if i == 0 && err == nil {
+				err = stalled.Write(2, n)
+			}
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			time.Sleep(time.Millisecond)
+		}
+	})
+	for range 3 {
+		time.Sleep(100 * time.Millisecond)
+		harness.Must(t, stalled.Pause(300*time.Millisecond))
+		other.warm(1, 0)
+	}
+	over.Store(true)
+	wait()
+	readUntil(t, stalled, 1, cacheplugin.Local)
+	equal(t, "epoch", w.epoch(), epoch)
+	figure(t, "loads of the warm row", other.stats().Loads, "1", other.stats().Loads == 1)
+}
+
+func TestTrialMySQLStalls(t *testing.T) {
+	trial(t)
+	w := newWorld(t, 1)
+	link := harness.Proxy(t, w.MySQL.Addr())
+	n := w.nodeVia(link.Addr(), config{})
+	n.warm(1, 0)
+	epoch, stall := w.epoch(), sized(4*time.Second, 5*time.Second) // longer than the witness's timeout
+	link.Freeze()
+	defer time.AfterFunc(stall+time.Second, link.Restore).Stop() // so that a miss ends
+	var longest time.Duration
+	for began := time.Now(); time.Since(began) < stall; time.Sleep(time.Millisecond) {
+		longest = max(longest, timed(func() { equal(t, "hit", n.want(1, 0) <= cacheplugin.Redis, true) }))
+	}
+	link.Restore()
+	n.warm(1, 0)
+	equal(t, "epoch", w.epoch(), epoch)
+	equal(t, "queries", w.lookups.Load(), 1)
+	under(t, "longest read", longest, 100*time.Millisecond)
+}
+
+func TestTrialSmallRedisPool(t *testing.T) {
+	trial(t)
+	const rows = 1000
+	w := newWorld(t, rows)
+	options := w.Redis.Options()
+	options.PoolSize, options.MaxActiveConns = 4, 4
+	client := redis.NewClient(options)
+	t.Cleanup(func() { _ = client.Close() })
+	n := w.node(config{Redis: client, DisableLocal: true})
+	epoch := w.epoch()
+	together(sized(200, 800), func(caller int) {
+		for i := range sized(10, 200) {
+			n.want(int64(1+(caller+i)%rows), 0)
+			if i == 5 && caller%20 == 0 {
+				equal(t, "error", n.Model(&remote.Item{ID: int64(1 + caller)}).Update("body", "new").Error, nil)
+			}
+		}
+	})()
+	n.warm(1, 0)
+	equal(t, "epoch", w.epoch(), epoch)
+	stats := n.stats()
+	figure(t, "errors, with hits at", fmt.Sprintf("%.1f%%", 100*float64(stats.Hits())/float64(stats.Hits()+stats.Misses)), "no errors", !t.Failed())
+}
