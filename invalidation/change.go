@@ -43,7 +43,7 @@ func (p *planner) change() (afterRun, error) {
 	switch {
 	case named && !reaches(cascades):
 		p.Changed(table.Name, ids...)
-		return nil, nil
+		return p.atMost(len(ids)), nil
 	case !findable:
 		p.Retire(table.Name)
 		return nil, nil
@@ -53,6 +53,19 @@ func (p *planner) change() (afterRun, error) {
 		p.Changed(table.Name, ids...)
 	}
 	return after, err
+}
+
+// atMost returns the step that retires the table if a write has touched more rows than it named. MySQL
+// does that: a prepared statement that has been given a number for a string casts later strings too.
+func (p *planner) atMost(rows int) afterRun {
+	return func(result sql.Result) error {
+		if result != nil {
+			if affected, err := result.RowsAffected(); err != nil || affected > int64(rows) {
+				p.Retire(p.table.Name)
+			}
+		}
+		return nil
+	}
 }
 
 // movedKeys adds the keys that an UPDATE of the rows ids may move them to, and returns the columns

@@ -138,7 +138,7 @@ var reads = []operation{
 	}},
 	{"raw", func(db *gorm.DB, d *dice) {
 		into[User](d, scan(db.Raw("SELECT * FROM users WHERE id = ?", d.id())))
-		into[User](d, db.Raw(fmt.Sprint("select * from users where id = ", d.id())).First)
+		into[Order](d, db.Raw(fmt.Sprint("select * from orders where id = ", d.id())).First)
 		into[brief](d, scan(db.Raw("SELECT name, age FROM users WHERE id = @id", sql.Named("id", d.id()))))
 	}},
 	{"driver values", func(db *gorm.DB, d *dice) {
@@ -155,7 +155,9 @@ var reads = []operation{
 	}},
 	{"text key", func(db *gorm.DB, d *dice) {
 		d.mayBypass = true
-		into[Tag](d, one(d, db), "code = ?", pick[any](d, d.code(), d.code(), 0, "much too long"))
+		into[Tag](d, one(d, db), "code = ?", pick(d, d.code(), d.code(), "much too long"))
+		// Another text, since MySQL casts to a number whatever a prepared statement gets after one.
+		into[Tag](d, db.First, "`code` = ?", 0)
 		into[[]Tag](d, db.Order("code").Find, "code IN ?", []string{d.code(), d.code(), d.code()})
 	}},
 	{"binary key", func(db *gorm.DB, d *dice) { into[Token](d, one(d, db), "id = ?", d.token()[:pick(d, 16, 16, 3)]) }},
