@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -158,10 +159,12 @@ func (s *site) warm() {
 	for _, table := range s.workload.data.tables {
 		for attempt := 1; ; attempt++ { // a busy machine can time a batch out
 			done, err := s.caches[0].Warm(ctx, cacheplugin.Warmup{Table: table})
-			if err == nil && done.Failed == 0 || attempt == 3 {
+			if err == nil && done.Failed == 0 || attempt == 5 {
 				check(err)
 				break
 			}
+			fmt.Fprintf(os.Stderr, "bench: warming %s again after %+v, %v\n", table, done, err)
+			time.Sleep(time.Second) // for the breaker to close
 		}
 	}
 }
