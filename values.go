@@ -55,7 +55,11 @@ func describe(t reflect.Type, seen map[reflect.Type]bool) string {
 	}
 	seen[t] = true
 	switch t.Kind() {
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+	case reflect.Map:
+		return "map " + describe(t.Key(), seen) + " " + describe(t.Elem(), seen)
+	case reflect.Array:
+		return fmt.Sprintf("array %d %s", t.Len(), describe(t.Elem(), seen))
+	case reflect.Pointer, reflect.Slice:
 		return t.Kind().String() + " " + describe(t.Elem(), seen)
 	case reflect.Struct:
 		text := "{"
@@ -74,11 +78,17 @@ func describe(t reflect.Type, seen map[reflect.Type]bool) string {
 type Dependency = values.Dependency
 
 // OnRow is a dependency on the row with a primary key, whether or not it exists. Once a write to it
-// has returned, no Get returns a value that was loaded before.
-func OnRow(table string, key ...any) Dependency { return Dependency{Table: table, Key: key} }
+// has returned, no Get returns a value that was loaded before. The value is cached only while the row is.
+func OnRow(table string, key ...any) Dependency {
+	if key == nil {
+		key = []any{} // a mistake to report, not the whole table
+	}
+	return Dependency{Table: table, Key: key}
+}
 
-// OnTable is a dependency on all of a table's rows. A value whose load overlapped the commit of a
-// write may still be returned until Config.DeleteDelay has passed.
+// OnTable is a dependency on all of a table's rows. No lock guards a whole table, so a value whose load
+// overlapped the commit of a write may be returned until Config.DeleteDelay has passed, or for its TTL
+// if the commit took longer than that.
 func OnTable(table string) Dependency { return Dependency{Table: table} }
 
 // Get returns the value of a key, calling load on one instance if it is not cached. Calls for one key
@@ -95,10 +105,13 @@ func (v *Values[V]) Get(ctx context.Context, key string, load func(context.Conte
 			return "", false, err
 		}
 		data, err := json.Marshal(loaded)
-		return string(data), true, err
+		if err != nil {
+			return "", false, values.Mistake{Cause: err}
+		}
+		return string(data), true, nil
 	}, dependencies)
-	switch {
-	case err != nil && controls.FallBack(&value, err):
+	switch _, mistaken := errors.AsType[values.Mistake](err); {
+	case err != nil && !mistaken && controls.FallBack(&value, err):
 		outcome.Source, err = Fallback, nil
 	case err != nil:
 	case stored.Kind == store.Absent:

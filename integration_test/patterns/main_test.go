@@ -3,6 +3,7 @@ package patterns
 
 import (
 	"context"
+	"log"
 	"os"
 	"reflect"
 	"strings"
@@ -16,8 +17,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if dsn := os.Getenv(consumerDSN); dsn != "" {
+		log.Fatal(runConsumer(dsn, os.Getenv(consumerRedis)))
+	}
 	harness.Main(m)
-	os.Exit(0)
 }
 
 var (

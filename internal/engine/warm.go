@@ -66,6 +66,10 @@ func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 		return WarmProgress{}, ErrClosed
 	case warmup.Keys != nil && warmup.Query != "":
 		return WarmProgress{}, errors.New("a warm-up takes Keys or a Query, not both")
+	case warmup.Query == "" && len(warmup.Args) > 0:
+		return WarmProgress{}, errors.New("a warm-up has Args but no Query")
+	case warmup.Query != "" && !p.Engine.Recognise(warmup.Query).Plain:
+		return WarmProgress{}, errors.New("a warm-up's Query must be a SELECT that calls no stored function")
 	case warmup.BatchSize < 0 || warmup.BatchSize > predicate.MaxKeys || warmup.RowsPerSecond < 0:
 		return WarmProgress{}, fmt.Errorf("a warm-up's BatchSize must be from 0 to %d, and its RowsPerSecond not negative", predicate.MaxKeys)
 	case p.Source.Tainted():
@@ -80,6 +84,7 @@ func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 		w.BatchSize = min(w.BatchSize, w.RowsPerSecond)
 		w.limiter = rate.NewLimiter(rate.Limit(w.RowsPerSecond), w.BatchSize)
 	}
+	caller := ctx
 	w.workers, ctx = errgroup.WithContext(ctx)
 	w.workers.SetLimit(warmWorkers)
 	visit := func(ids []rowkey.ID, unnamed int) error { return w.dispatch(ctx, ids, unnamed) }
@@ -87,12 +92,11 @@ func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 	case w.Keys != nil:
 		err = w.listed(rows, visit)
 	case w.Query != "":
-		// The side pool, since the result stays open while the rows are loaded on the application's.
-		err = p.Source.WithSidePool(func(db *sql.DB) error { return w.selected(ctx, db, rows, visit) })
+		err = w.selected(ctx, rows, visit)
 	default:
 		err = p.Source.ScanKeys(ctx, rows.Table, sql.LevelDefault, visit)
 	}
-	err = cmp.Or(w.workers.Wait(), err)
+	err = cmp.Or(w.workers.Wait(), err, caller.Err())
 	return w.progress, err
 }
 
@@ -116,8 +120,10 @@ func (w *warming) listed(rows lookup.Rows, visit visitor) error {
 	return visit(ids, len(w.Keys)-len(ids))
 }
 
-func (w *warming) selected(ctx context.Context, db *sql.DB, rows lookup.Rows, visit visitor) error {
-	result, err := db.QueryContext(ctx, w.Query, w.Args...)
+// selected reads the Query to its end before it loads a row. An open result would hold a connection
+// that the loads may need, and MySQL drops a client that reads slowly.
+func (w *warming) selected(ctx context.Context, rows lookup.Rows, visit visitor) error {
+	result, err := w.pool.Source.DB.QueryContext(ctx, w.Query, w.Args...)
 	if err != nil {
 		return err
 	}
@@ -126,7 +132,8 @@ func (w *warming) selected(ctx context.Context, db *sql.DB, rows lookup.Rows, vi
 	for i := range key {
 		targets[i] = (*any)(&key[i])
 	}
-	var ids []rowkey.ID
+	var ids spool
+	defer ids.close()
 	unnamed := 0
 	for result.Next() {
 		if err := result.Scan(targets...); err != nil {
@@ -134,14 +141,14 @@ func (w *warming) selected(ctx context.Context, db *sql.DB, rows lookup.Rows, vi
 		}
 		if id, ok := rowkey.Stored(rows.Table.Key, key); !ok {
 			unnamed++
-		} else if ids = append(ids, id); len(ids) == w.BatchSize {
-			if err := visit(ids, 0); err != nil {
-				return err
-			}
-			ids = nil
+		} else if err := ids.add(id); err != nil {
+			return err
 		}
 	}
-	return cmp.Or(result.Err(), visit(ids, unnamed))
+	if err := cmp.Or(result.Err(), result.Close()); err != nil {
+		return err
+	}
+	return cmp.Or(visit(nil, unnamed), ids.replay(w.BatchSize, func(batch []rowkey.ID) error { return visit(batch, 0) }))
 }
 
 func (w *warming) dispatch(ctx context.Context, ids []rowkey.ID, unnamed int) error {
@@ -149,6 +156,11 @@ func (w *warming) dispatch(ctx context.Context, ids []rowkey.ID, unnamed int) er
 		_ = w.count(unnamed, unnamed, nil) // it fails only when given an error
 	}
 	for batch := range slices.Chunk(ids, w.BatchSize) {
+		// A repeated key would be taken for a second row, which does not exist.
+		batch = slices.Compact(slices.Sorted(slices.Values(batch)))
+		if w.pool.Engine.Closed() {
+			return ErrClosed
+		}
 		if err := w.limiter.WaitN(ctx, len(batch)); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@
 package values
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -20,6 +21,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/internal/readpath"
 	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/source"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
 	"github.com/cacheplugin/cacheplugin/internal/store"
 	"github.com/cacheplugin/cacheplugin/invalidation"
@@ -41,22 +43,42 @@ type Dependency struct {
 // Loader returns a value's bytes, or false if there is no such value.
 type Loader func(context.Context) (data string, present bool, err error)
 
+// Mistake is an error in how values are used, which no fallback should hide.
+type Mistake struct{ Cause error }
+
+func (m Mistake) Error() string { return "cacheplugin: " + m.Cause.Error() }
+func (m Mistake) Unwrap() error { return m.Cause }
+
 // Set is the values of one name.
 type Set struct {
 	pool     *engine.Pool
-	area     *readpath.Area
+	options  readpath.Options
+	areas    sync.Map // depth to *readpath.Area
 	versions sync.Map // table name to *readpath.Area
 }
 
 // New returns the values called name. Entries written under another description of their type are misses.
 func New(pool *engine.Pool, name, description string, policy readpath.Policy, sliding bool) *Set {
 	name, policy.Bloom = "value:"+name, false
-	return &Set{pool: pool, area: readpath.NewArea(readpath.Options{
+	return &Set{pool: pool, options: readpath.Options{
 		Source: pool.Source, Name: name, Shape: xxh3.HashString(name + " " + description), Policy: policy, Sliding: sliding,
 		Counters: pool.Engine.Stats.Table(name), Local: pool.Engine.Local,
-		// Not the tables' limiter: a loader that looks up rows would wait for a place that it holds.
-		Limiter: readpath.NewLimiter(policy.MaxLoads),
-	})}
+	}}
+}
+
+// depthKey holds the number of loaders that a context is inside of.
+type depthKey struct{}
+
+// area returns the Area for calls at a depth. Each has a limiter of its own, or a loader that gets
+// other values or rows could wait for a place that it holds.
+func (s *Set) area(depth int) *readpath.Area {
+	area, ok := s.areas.Load(depth)
+	if !ok {
+		options := s.options
+		options.Limiter = readpath.NewLimiter(options.Policy.MaxLoads)
+		area, _ = s.areas.LoadOrStore(depth, readpath.NewArea(options))
+	}
+	return area.(*readpath.Area)
 }
 
 func identify(key string) rowkey.ID {
@@ -70,10 +92,11 @@ func identify(key string) rowkey.ID {
 type origin struct {
 	load   Loader
 	tokens string
+	depth  int
 }
 
 func (o *origin) Load(ctx context.Context, _ []rowkey.ID, _ bool) ([]store.Value, error) {
-	data, present, err := o.load(ctx)
+	data, present, err := o.load(context.WithValue(ctx, depthKey{}, o.depth+1))
 	value := store.Value{Kind: store.Absent, Data: o.tokens + data}
 	if present {
 		value.Kind = store.Present
@@ -83,7 +106,9 @@ func (o *origin) Load(ctx context.Context, _ []rowkey.ID, _ bool) ([]store.Value
 
 // Get returns a value and how it was come by.
 func (s *Set) Get(ctx context.Context, key string, load Loader, dependencies []Dependency) (store.Value, stats.Outcome, error) {
-	outcome := stats.Outcome{Table: s.area.Name, Source: stats.Database, Reason: stats.RowBusy}
+	depth, _ := ctx.Value(depthKey{}).(int)
+	area := s.area(depth)
+	outcome := stats.Outcome{Table: area.Name, Source: stats.Database, Reason: stats.RowBusy}
 	ids := []rowkey.ID{identify(key)}
 	switch e := s.pool.Engine; {
 	case engine.ControlsOf(ctx).Skip:
@@ -98,36 +123,43 @@ func (s *Set) Get(ctx context.Context, key string, load Loader, dependencies []D
 		var answer readpath.Answer
 		tokens, err := s.tokens(ctx, dependencies)
 		if err == nil {
-			answer, err = s.area.Fetch(ctx, &origin{load, tokens}, ids, entries)
+			answer, err = area.Fetch(ctx, &origin{load, tokens, depth}, ids, entries)
 		}
 		value := entries[0].Value
+		lost, isUntracked := errors.AsType[untracked](err)
 		switch {
 		case errors.Is(err, store.ErrSchemaChanged):
 			_, _ = s.pool.Source.Schema(ctx) // if this fails, so does the next attempt
-		case errors.Is(err, errUntracked) || err == nil && value.Kind == store.Opaque:
-			attempt = attempts
+		case isUntracked:
+			attempt, outcome.Reason = attempts, lost.reason
+		case err == nil && value.Kind == store.Opaque:
+			outcome.Reason = stats.UncachedRow
 		case err != nil:
-			return store.Value{}, stats.Outcome{Table: s.area.Name, Source: stats.Database}, err
+			return store.Value{}, stats.Outcome{Table: area.Name, Source: stats.Database}, err
 		case answer.Source <= stats.Redis && !strings.HasPrefix(value.Data, tokens):
-			s.area.Discard(ctx, ids[0], entries[0])
+			area.Discard(ctx, ids[0], entries[0])
+		case answer.Source == stats.LastKnown && !strings.HasPrefix(value.Data, tokens):
+			attempt = attempts // it may be from before a write
 		default:
 			value.Data = value.Data[len(tokens):]
-			return value, stats.Outcome{Table: s.area.Name, Source: answer.Source, Reason: answer.Reason}, nil
+			return value, stats.Outcome{Table: area.Name, Source: answer.Source, Reason: answer.Reason}, nil
 		}
 	}
-	s.area.Counters.Misses.Add(1)
-	s.area.Counters.Loads.Add(1)
+	area.Counters.Misses.Add(1)
+	area.Counters.Loads.Add(1)
 	var value store.Value
-	err := s.area.Limiter.Do(ctx, func() error {
-		loaded, err := (&origin{load: load}).Load(ctx, ids, false)
+	err := area.Limiter.Do(ctx, func() error {
+		loaded, err := (&origin{load: load, depth: depth}).Load(ctx, ids, false)
 		value = loaded[0]
 		return err
 	})
 	return value, outcome, err
 }
 
-// errUntracked says that a dependency has no token just now, so that a value cannot be cached.
-var errUntracked = errors.New("a dependency cannot be tracked")
+// untracked says why a dependency has no token just now, so that a value cannot be cached.
+type untracked struct{ reason stats.Reason }
+
+func (u untracked) Error() string { return "a dependency cannot be tracked: " + u.reason.String() }
 
 // tokens returns a fixed-length digest of the dependencies' current tokens.
 func (s *Set) tokens(ctx context.Context, dependencies []Dependency) (string, error) {
@@ -145,41 +177,42 @@ func (s *Set) tokens(ctx context.Context, dependencies []Dependency) (string, er
 
 func (s *Set) token(ctx context.Context, dependency Dependency) (string, error) {
 	_, table, err := s.pool.Source.Table(ctx, dependency.Table)
+	switch {
+	case errors.Is(err, source.ErrNoTable):
+		return "", Mistake{err}
+	case err != nil:
+		return "", untracked{stats.DatabaseError}
+	case table.View:
+		return "", Mistake{fmt.Errorf("%q is a view: depend on the tables under it", table.Name)}
+	case s.pool.Source.Tainted(): // a fill could cache an uncommitted row
+		return "", untracked{stats.SessionChanged}
+	case dependency.Key == nil:
+		return tokenOf(ctx, s.version(table.Name), store.VersionID)
+	}
+	id, verdict, err := engine.Identify(table, dependency.Key)
+	switch {
+	case err != nil:
+		return "", Mistake{err}
+	case verdict != rowkey.Exact: // the table's version cannot stand in, since no lock guards it
+		return "", untracked{stats.InexactKey}
+	}
+	rows, err := s.pool.Reader.Rows(ctx, table.Name)
 	if err != nil {
-		return "", err
+		return "", untracked{stats.UnsupportedTable}
 	}
-	if table.View {
-		return "", fmt.Errorf("%q is a view: depend on the tables under it", table.Name)
-	}
-	if dependency.Key != nil {
-		id, verdict, err := engine.Identify(table, dependency.Key)
-		if err != nil {
-			return "", err
-		}
-		// A row that is not cached has no token of its own, so its table's stands in.
-		if rows, err := s.pool.Reader.Rows(ctx, table.Name); err == nil && verdict == rowkey.Exact {
-			if entry, err := fetchOne(ctx, rows.Area, id); err != nil || entry.Kind != store.Opaque {
-				return tokenOf(entry, err)
-			}
-		}
-	}
-	return tokenOf(fetchOne(ctx, s.version(table.Name), store.VersionID))
+	return tokenOf(ctx, rows.Area, id)
 }
 
-func fetchOne(ctx context.Context, area *readpath.Area, id rowkey.ID) (store.Entry, error) {
+func tokenOf(ctx context.Context, area *readpath.Area, id rowkey.ID) (string, error) {
 	entries := make([]store.Entry, 1)
-	_, err := area.Fetch(ctx, area.Origin, []rowkey.ID{id}, entries)
-	return entries[0], err
-}
-
-func tokenOf(entry store.Entry, err error) (string, error) {
-	if errors.Is(err, store.ErrSchemaChanged) {
+	answer, err := area.Fetch(ctx, area.Origin, []rowkey.ID{id}, entries)
+	switch {
+	case errors.Is(err, store.ErrSchemaChanged):
 		return "", err
+	case err != nil || entries[0].Version == "":
+		return "", untracked{cmp.Or(answer.Reason, stats.UncachedRow)}
 	}
-	if err != nil || entry.Version == "" {
-		return "", errUntracked
-	}
-	return entry.Token(), nil
+	return entries[0].Token(), nil
 }
 
 // version returns the Area of a table's version slot. It is never held locally, or every write to
@@ -201,7 +234,7 @@ func (s *Set) version(table string) *readpath.Area {
 func (s *Set) Invalidate(ctx context.Context, keys []string) error {
 	var set invalidation.Set
 	for _, key := range keys {
-		set.Changed(s.area.Name, identify(key))
+		set.Changed(s.options.Name, identify(key))
 	}
 	return s.pool.Invalidator.Invalidate(ctx, &set)
 }
