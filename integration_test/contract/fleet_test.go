@@ -125,7 +125,7 @@ func (f fleet) wantBypass(instance *harness.Instance, reason string, q query) {
 	}
 }
 
-// slot returns the Redis key of a cached row. Only a Redis of the test's own prefix has just one.
+// slot returns the Redis key of a cached row. The prefix must be the test's own.
 func slot(t *testing.T, client *redis.Client, prefix, table string, id int) string {
 	t.Helper()
 	keys, err := client.Keys(t.Context(), fmt.Sprintf("%s:*:%s:%d", prefix, table, id)).Result()
@@ -224,6 +224,8 @@ type fullConn interface {
 type tappedConn struct {
 	fullConn
 	tap *tap
+	// executed is the transaction's last write, which tells its commit from a heartbeat's.
+	executed string
 }
 
 func (p *tap) Connect(ctx context.Context) (driver.Conn, error) {
@@ -231,15 +233,16 @@ func (p *tap) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return tappedConn{conn.(fullConn), p}, nil
+	return &tappedConn{fullConn: conn.(fullConn), tap: p}, nil
 }
 
-func (c tappedConn) ExecContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Result, error) {
+func (c *tappedConn) ExecContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Result, error) {
 	c.tap.pass(text, false)
+	c.executed = text
 	return c.fullConn.ExecContext(ctx, text, args)
 }
 
-func (c tappedConn) QueryContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Rows, error) {
+func (c *tappedConn) QueryContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Rows, error) {
 	c.tap.pass(text, false)
 	rows, err := c.fullConn.QueryContext(ctx, text, args)
 	if err != nil {
@@ -248,18 +251,19 @@ func (c tappedConn) QueryContext(ctx context.Context, text string, args []driver
 	return tappedRows{rows.(fullRows), func() { c.tap.pass(text, true) }}, nil
 }
 
-func (c tappedConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
+func (c *tappedConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
 	tx, err := c.fullConn.BeginTx(ctx, options)
-	return tappedTx{tx, c.tap}, err
+	c.executed = ""
+	return tappedTx{tx, c}, err
 }
 
 type tappedTx struct {
 	driver.Tx
-	tap *tap
+	conn *tappedConn
 }
 
 func (t tappedTx) Commit() error {
-	t.tap.pass("COMMIT", false)
+	t.conn.tap.pass("COMMIT of "+t.conn.executed, false)
 	return t.Tx.Commit()
 }
 

@@ -108,7 +108,7 @@ func TestReadBetweenInvalidationAndCommit(t *testing.T) {
 			writer, tap := tapped(f.Env, steady())
 			f.cached(item(1), item(4))
 			var err error
-			commit := tap.hold(t, "COMMIT", false, func() { err = writer.Exec(text).Error })
+			commit := tap.hold(t, "COMMIT of "+text, false, func() { err = writer.Exec(text).Error })
 			for range 3 {
 				f.agree(item(1), item(4))
 			}

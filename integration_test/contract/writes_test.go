@@ -81,7 +81,7 @@ func TestIndirectWrites(t *testing.T) {
 	}{
 		"truncate":            {"", "TRUNCATE notes", note(1)},
 		"cascaded key":        {"", "UPDATE items SET id = 9 WHERE id = 1", part(1)},
-		"replace":             {"", "REPLACE INTO items VALUES (9, 'a', 0)", note(1)},
+		"replace":             {"", "REPLACE INTO items VALUES (9, 'a', 0)", item(1)},
 		"view":                {"CREATE VIEW stock AS SELECT * FROM items", "UPDATE stock SET qty = 0", item(1)},
 		"procedure":           {"CREATE PROCEDURE bump() " + bump, "CALL bump()", item(1)},
 		"function":            {function, "SELECT bump()", item(1)},
