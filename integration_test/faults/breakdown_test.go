@@ -71,6 +71,22 @@ func TestLeaderDies(t *testing.T) {
 	n.warm(1, 0)
 }
 
+func TestNobodyWaitsForALeaseOnADemotedRedis(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	c := config{Defaults: policy{FillWait: patience}}
+	first, second := w.node(c), w.node(c)
+	held, release := w.holdLookups(1)
+	leader := together(1, func(int) { first.want(1, 0) })
+	eventually(t, "the leader began", func() bool { return held.Load() == 1 })
+	waiter := together(1, func(int) { second.want(1, 0) })
+	time.Sleep(gather)
+	demote(w)
+	release()
+	equal(t, "it waited out the lease", timed(waiter) > patience/2, false)
+	leader()
+}
+
 func TestWaiterHonoursItsContextAndFillWait(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)

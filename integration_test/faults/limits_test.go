@@ -178,8 +178,7 @@ func TestTrialRetireLargeTable(t *testing.T) {
 	w := newWorld(t, rows)
 	w.Exec("CREATE TABLE others LIKE items", "INSERT INTO others VALUES (1, 0, '')")
 	n := w.node(config{DisableLocal: true})
-	_, err := n.Cache.Warm(t.Context(), cacheplugin.Warmup{Table: "items"})
-	harness.Must(t, err)
+	w.warmAll()
 	other := func(db *gorm.DB) { harness.Must(t, db.Table("others").First(new(remote.Item), 1).Error) }
 	n.Warm(other)
 	equal(t, "source", n.want(1, 0), cacheplugin.Redis)

@@ -188,6 +188,7 @@ func TestTrialMySQLStalls(t *testing.T) {
 	n := w.nodeVia(link.Addr(), config{})
 	n.warm(1, 0)
 	epoch, stall := w.epoch(), sized(4*time.Second, 5*time.Second) // longer than the witness's timeout
+	queries := w.lookups.Load()
 	link.Freeze()
 	defer time.AfterFunc(stall+time.Second, link.Restore).Stop() // so that a miss ends
 	var longest time.Duration
@@ -197,7 +198,7 @@ func TestTrialMySQLStalls(t *testing.T) {
 	link.Restore()
 	n.warm(1, 0)
 	equal(t, "epoch", w.epoch(), epoch)
-	equal(t, "queries", w.lookups.Load(), 1)
+	equal(t, "queries", w.lookups.Load(), queries)
 	under(t, "longest read", longest, 100*time.Millisecond)
 }
 

@@ -141,8 +141,7 @@ func TestTrialExpirySpread(t *testing.T) {
 	trial(t)
 	rows := sized(20_000, 100_000)
 	w := newWorld(t, rows)
-	_, err := w.node(config{}).Cache.Warm(t.Context(), cacheplugin.Warmup{Table: "items"})
-	harness.Must(t, err)
+	w.warmAll()
 	keys, perSecond, most := w.keys(":*"), map[int64]int{}, 0
 	equal(t, "entries", len(keys), rows)
 	for batch := range slices.Chunk(keys, 1000) {

@@ -71,6 +71,13 @@ func (w *world) nodeVia(mysqlAddr string, c config) node {
 	}}), w.t}
 }
 
+// warmAll caches every item, with the harness's patience for Redis.
+func (w *world) warmAll() {
+	w.t.Helper()
+	_, err := w.Instance(harness.Setup{}).Cache.Warm(w.t.Context(), cacheplugin.Warmup{Table: "items"})
+	harness.Must(w.t, err)
+}
+
 // linked returns a node with a link to Redis of its own.
 func (w *world) linked(c config) (node, *testserver.Proxy) {
 	link := harness.Proxy(w.t, w.Redis.Addr())

@@ -35,6 +35,7 @@ for i = 4, #keys do
   local text, number = values[i], 0
   if not replace and current(text, header) then
     if string.byte(text) == 76 then
+      redis.call('DEL', base .. '|none') -- fails on a demoted server, where the lease cannot be settled
       text, number = 'B' .. text, lease_time - redis.call('PTTL', keys[i])
     end
   elseif paused then
