@@ -78,9 +78,10 @@ func (c Cache) Count(ctx context.Context, status Status, progress func(slots int
 		}
 		slots, err := space.Table(table).Slots(ctx, store.Stamp{}, ids)
 		for _, slot := range slots {
-			if slot.Kind == store.Present {
+			switch slot.Kind {
+			case store.Present:
 				usage.Rows++
-			} else if slot.Kind == store.Absent {
+			case store.Absent:
 				usage.Absent++
 			}
 			usage.Bytes += slot.Bytes
