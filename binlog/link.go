@@ -1,0 +1,283 @@
+package binlog
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-sql-driver/mysql"
+	"github.com/google/uuid"
+)
+
+const (
+	// heartbeat is how often an idle server is asked to speak, and silence how long it may not.
+	heartbeat, silence = 500 * time.Millisecond, 5 * time.Second
+	// readBuffer is also the most small transactions that go to Redis together.
+	readBuffer = 256 << 10
+	// packetHeader is three bytes of length and a sequence number.
+	packetHeader = 4
+)
+
+// denials are the server's errors for a wrong account or a missing grant.
+var denials = map[uint16]bool{
+	protocol.ER_DBACCESS_DENIED_ERROR: true, protocol.ER_ACCESS_DENIED_ERROR: true, protocol.ER_BAD_DB_ERROR: true,
+	protocol.ER_HOST_NOT_PRIVILEGED: true, protocol.ER_TABLEACCESS_DENIED_ERROR: true,
+	protocol.ER_SPECIFIC_ACCESS_DENIED_ERROR: true, protocol.ER_ACCESS_DENIED_NO_PASSWORD_ERROR: true,
+	3159: true, // ER_SECURE_TRANSPORT_REQUIRED
+}
+
+// A refusal is a failure that an operator has to put right.
+type refusal struct{ error }
+
+func (r *refusal) Unwrap() error { return r.error }
+
+// link is a connection that can ask for the log. It replaces go-mysql's BinlogSyncer, which holds
+// whole events in memory, and sends KILL for connection IDs that a restarted server has given to others.
+type link struct {
+	conn     *client.Conn
+	database string
+	mariaDB  bool
+	// release stops the watch on the context, and closes the socket.
+	release func()
+
+	packets *bufio.Reader // nil before dump
+	// left is what remains of the current packet, and continued is set if another belongs to its event.
+	left      int
+	continued bool
+}
+
+// watched is a socket on which silence is an error.
+type watched struct{ net.Conn }
+
+func (w watched) Read(p []byte) (int, error) {
+	_ = w.SetDeadline(time.Now().Add(silence)) // if the socket is closed, Read says so
+	n, err := w.Conn.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("MySQL has been silent for %v: %w", silence, err)
+	}
+	return n, err
+}
+
+// dial returns a link that breaks when ctx ends.
+func dial(ctx context.Context, config *mysql.Config) (*link, error) {
+	l := &link{database: config.DBName, release: func() {}}
+	dialer := func(ctx context.Context, network, address string) (net.Conn, error) {
+		socket, err := (&net.Dialer{Timeout: config.Timeout}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
+		l.release = func() { stop(); _ = socket.Close() }
+		return watched{socket}, nil
+	}
+	var err error
+	l.conn, err = client.ConnectWithDialer(ctx, config.Net, config.Addr, config.User, config.Passwd, "", dialer,
+		func(c *client.Conn) error { c.SetTLSConfig(config.TLS); return nil })
+	if err == nil {
+		l.mariaDB = strings.Contains(l.conn.GetServerVersion(), "MariaDB")
+		return l, nil
+	}
+	l.release()
+	// go-mysql has no error values for TLS, and keeps only the text of some causes.
+	noTLS := strings.Contains(err.Error(), "does not support TLS")
+	if noTLS && config.AllowFallbackToPlaintext {
+		config = config.Clone()
+		config.TLS = nil
+		return dial(ctx, config)
+	}
+	var untrusted *tls.CertificateVerificationError
+	var unknown net.UnknownNetworkError
+	if err = explain("connecting to MySQL", err); noTLS || errors.As(err, &untrusted) || errors.As(err, &unknown) {
+		err = &refusal{err}
+	}
+	return nil, err
+}
+
+// explain says what was being done, and makes a refusal of a denial.
+func explain(doing string, err error) error {
+	err = fmt.Errorf("%s: %w", doing, err)
+	if fromServer := (*protocol.MyError)(nil); errors.As(err, &fromServer) && denials[fromServer.Code] {
+		return &refusal{err}
+	}
+	return err
+}
+
+func (l *link) close() {
+	if l.packets == nil {
+		_ = l.conn.Quit() // it only spares the server's log a warning
+	}
+	l.release()
+}
+
+// row returns the first row of a query, or nil.
+func (l *link) row(query string) ([]string, error) {
+	result, err := l.conn.Execute(query)
+	if err != nil {
+		return nil, err
+	}
+	defer result.Close()
+	if result.RowNumber() == 0 {
+		return nil, nil
+	}
+	row := make([]string, result.ColumnNumber())
+	for i := range row {
+		text, err := result.GetString(0, i)
+		if err != nil {
+			return nil, err
+		}
+		row[i] = strings.Clone(text)
+	}
+	return row, nil
+}
+
+// head is where a server's log ended, at some moment after seen.
+type head struct {
+	server string
+	position
+	seen time.Time
+}
+
+func (l *link) head() (head, error) {
+	identity, status := "SELECT @@server_uuid", "SHOW BINARY LOG STATUS"
+	if l.mariaDB {
+		identity = "SELECT CONCAT(@@server_id, '@', @@hostname, ':', @@port)"
+	}
+	if order, err := l.conn.CompareServerVersion("8.2.0"); l.mariaDB || err == nil && order < 0 {
+		status = "SHOW MASTER STATUS"
+	}
+	seen := time.Now()
+	server, err := l.row(identity + " LIMIT 1")
+	if err != nil {
+		return head{}, explain("identifying the server", err)
+	}
+	row, err := l.row(status)
+	if err != nil {
+		return head{}, explain("finding the end of the binary log, which takes the grant REPLICATION CLIENT", err)
+	}
+	if len(row) < 4 || len(server) == 0 {
+		return head{}, &refusal{errors.New("the server has no binary log: start it with log_bin")}
+	}
+	ours := func(list string) bool {
+		return slices.ContainsFunc(strings.Split(list, ","), func(name string) bool { return strings.EqualFold(name, l.database) })
+	}
+	if only, never := row[2], row[3]; only != "" && !ours(only) || only == "" && ours(never) {
+		return head{}, &refusal{fmt.Errorf("binlog_do_db or binlog_ignore_db keeps database %q out of the binary log", l.database)}
+	}
+	// The protocol has no room for an offset past 4 GB, but a file that large is about to be rotated.
+	offset, err := strconv.ParseUint(row[1], 10, 32)
+	if err != nil {
+		return head{}, fmt.Errorf("finding the end of the binary log: %w", err)
+	}
+	return head{server[0], position{row[0], uint32(offset)}, seen}, nil
+}
+
+// dump asks for the log from a position on. The link is then only good for next and Read.
+func (l *link) dump(from position) error {
+	// The server ends any other dump with the same UUID or, on MariaDB, server ID, so both are random.
+	_, err := l.conn.Execute(fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', "+
+		"@master_heartbeat_period = %d, @source_heartbeat_period = %[1]d, @slave_uuid = '%s', @replica_uuid = '%[2]s', "+
+		"@mariadb_slave_capability = 4", heartbeat.Nanoseconds(), uuid.NewString()))
+	if err == nil {
+		command := append(make([]byte, packetHeader), protocol.COM_BINLOG_DUMP)
+		command = binary.LittleEndian.AppendUint32(command, from.Offset)
+		command = binary.LittleEndian.AppendUint16(command, 0) // flags
+		command = binary.LittleEndian.AppendUint32(command, 1<<31|rand.Uint32())
+		l.conn.ResetSequence()
+		err = l.conn.WritePacket(append(command, from.File...))
+	}
+	if err != nil {
+		return explain("asking for the binary log", err)
+	}
+	l.packets = bufio.NewReaderSize(l.conn.Conn.Conn, readBuffer)
+	return nil
+}
+
+// next skips what is left of the current event and waits for another, which Read then yields.
+func (l *link) next() error {
+	if l.left > 0 || l.continued {
+		if _, err := io.Copy(io.Discard, l); err != nil {
+			return err
+		}
+	}
+	if err := l.nextPacket(); err != nil {
+		return err
+	}
+	var marker [1]byte
+	if _, err := io.ReadFull(l, marker[:]); err != nil {
+		return err
+	}
+	switch marker[0] {
+	case protocol.OK_HEADER:
+		return nil
+	case protocol.ERR_HEADER:
+		rest, err := io.ReadAll(io.LimitReader(l, 4096))
+		if err != nil || len(rest) < 3 {
+			return errors.Join(errors.New("MySQL has ended the binary log with an error"), err)
+		}
+		err = l.conn.HandleErrorPacket(append(marker[:], rest...))
+		if binary.LittleEndian.Uint16(rest) == protocol.ER_MASTER_FATAL_ERROR_READING_BINLOG {
+			return gapf("the position is no longer in the binary log, which may have been purged: %v", err)
+		}
+		if err = explain("reading the binary log", err); hopeless(err) {
+			err = fmt.Errorf("%w (it takes the grant REPLICATION SLAVE)", err)
+		}
+		return err
+	}
+	return errors.New("MySQL has ended the binary log")
+}
+
+func (l *link) nextPacket() error {
+	header, err := l.packets.Peek(packetHeader)
+	if err != nil {
+		return broken(err)
+	}
+	l.left = int(protocol.FixedLengthInt(header[:3]))
+	l.continued = l.left == protocol.MaxPayloadLen
+	_, err = l.packets.Discard(packetHeader)
+	return err
+}
+
+// Read yields the current event, and io.EOF only at its end.
+func (l *link) Read(p []byte) (int, error) {
+	for l.left == 0 {
+		if !l.continued {
+			return 0, io.EOF
+		}
+		if err := l.nextPacket(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := l.packets.Read(p[:min(len(p), l.left)])
+	if l.left -= n; err != nil {
+		return n, broken(err)
+	}
+	return n, nil
+}
+
+// drained reports whether the next event may have to be waited for.
+func (l *link) drained() bool {
+	buffered := l.packets.Buffered()
+	if l.left > 0 || l.continued || buffered < packetHeader {
+		return true
+	}
+	header, _ := l.packets.Peek(packetHeader) // it is buffered
+	return int(protocol.FixedLengthInt(header[:3])) > buffered-packetHeader
+}
+
+// A linkError is a failure of the connection, as opposed to an event that makes no sense.
+type linkError struct{ error }
+
+func broken(err error) error { return linkError{fmt.Errorf("reading the binary log: %w", err)} }

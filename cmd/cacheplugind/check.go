@@ -1,0 +1,203 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cacheplugin/cacheplugin/binlog"
+	"github.com/cacheplugin/cacheplugin/internal/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/grants"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/trust"
+)
+
+// checkTimeout bounds the checks of each server.
+const checkTimeout = 20 * time.Second
+
+type checkCommand struct{ connectionFlags }
+
+// Run changes nothing in either server. It fails if the daemon could not work, or could miss writes.
+func (c *checkCommand) Run(ctx context.Context) error {
+	config, err := c.subscriberConfig()
+	if err != nil {
+		return err
+	}
+	subscriber, err := newChecker(config)
+	if err != nil {
+		return err
+	}
+	db, err := c.openMySQL()
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	var found findings
+	c.checkMySQL(ctx, &found, db, subscriber)
+	c.checkRedis(ctx, &found)
+	if found.failures > 0 {
+		return fmt.Errorf("%d of the checks failed", found.failures)
+	}
+	return nil
+}
+
+// findings prints the outcome of each check.
+type findings struct{ failures int }
+
+// require reports a condition without which the daemon does not do its job, and returns it.
+func (f *findings) require(met bool, subject, problem, fix string) bool {
+	if !met {
+		f.failures++
+	}
+	return printFinding(met, "FAIL", subject, problem, fix)
+}
+
+// succeed is require for a step that has an error.
+func (f *findings) succeed(err error, subject, fix string) bool {
+	return f.require(err == nil, subject, fmt.Sprint(err), fix)
+}
+
+// advise reports a condition without which the daemon is right but costs more.
+func advise(met bool, subject, problem, fix string) { printFinding(met, "warn", subject, problem, fix) }
+
+func printFinding(met bool, level, subject, problem, fix string) bool {
+	if met {
+		fmt.Printf("ok    %s\n", subject)
+	} else {
+		fmt.Printf("%s  %s: %s\n      fix: %s\n", level, subject, problem, fix)
+	}
+	return met
+}
+
+func (c *checkCommand) checkMySQL(ctx context.Context, found *findings, db *sql.DB, subscriber *binlog.Subscriber) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	var account string
+	var held grants.Grants
+	var settings map[string]string
+	tables, err := catalog.Load(ctx, db)
+	if err == nil {
+		err = db.QueryRowContext(ctx, "SELECT CURRENT_USER()").Scan(&account)
+	}
+	if err == nil {
+		held, err = grants.Read(ctx, db)
+	}
+	if err == nil {
+		settings, err = globalSettings(ctx, db)
+	}
+	if !found.succeed(err, "MySQL connection", "check the address, account, database and TLS settings in --mysql") {
+		return
+	}
+	at := strings.LastIndexByte(account, '@')
+	account = backquoted(account[:max(at, 0)]) + "@" + backquoted(account[at+1:])
+	grant := func(privileges, on string) string {
+		return fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, on, account)
+	}
+	database := backquoted(tables.Database)
+
+	if found.require(settings["log_bin"] == "ON", "binary log", "it is off", "start the server with log_bin=binlog and binlog_format=ROW") {
+		fix := grant("REPLICATION SLAVE, REPLICATION CLIENT", "*.*")
+		err := subscriber.Check(ctx)
+		if err != nil && strings.Contains(err.Error(), "binlog_do_db") {
+			fix = "start the server without binlog_do_db and binlog_ignore_db"
+		}
+		found.succeed(err, "reading the binary log", fix)
+		advise(settings["binlog_format"] == "ROW", "binlog_format", "it is "+settings["binlog_format"]+", so each write retires whole tables",
+			"SET GLOBAL binlog_format = 'ROW'; and set it in the server's configuration")
+	}
+	found.require(settings["read_only"] == "OFF", "primary", "the server is read-only, so it may be a replica, whose log is late or incomplete",
+		"point --mysql at the primary")
+	advise(held.Has("SELECT", tables.Database), "tables", "the account may not see them all, and a hidden table's foreign keys go unnoticed",
+		grant("SELECT", database+".*"))
+	advise(held.Has("TRIGGER", tables.Database), "triggers",
+		"any that exist are hidden from this account, so a write that is logged as a statement retires the whole cache", grant("TRIGGER", database+".*"))
+	if c.NoStateTable {
+		return
+	}
+	state := database + "." + trust.Table
+	if tables.Table(trust.Table) == nil {
+		found.require(held.Has("CREATE", tables.Database) && held.Has("INSERT", tables.Database) && held.Has("UPDATE", tables.Database),
+			"state table", trust.Table+" is missing or hidden, and the account may not create it",
+			"start the application, which creates it, then "+grant("SELECT, INSERT, UPDATE", state))
+		return
+	}
+	_, err = db.ExecContext(ctx, "UPDATE "+state+" SET epoch = epoch WHERE FALSE")
+	if err == nil {
+		_, err = db.ExecContext(ctx, "INSERT INTO "+state+" SELECT * FROM "+state+" WHERE FALSE")
+	}
+	if found.succeed(err, "state table", grant("SELECT, INSERT, UPDATE", state)) {
+		var used bool
+		err = db.QueryRowContext(ctx, fmt.Sprintf("SELECT COUNT(*) > 0 FROM %s WHERE prefix = X'%x'", state, c.Prefix)).Scan(&used)
+		advise(err == nil && used, "prefix", fmt.Sprintf("no instance has used %q on this database", c.Prefix), "give --prefix the plugin's Config.Prefix")
+	}
+}
+
+func backquoted(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+func globalSettings(ctx context.Context, db *sql.DB) (map[string]string, error) {
+	rows, err := db.QueryContext(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', 'read_only')")
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	settings := map[string]string{}
+	for rows.Next() {
+		var name, value string
+		if err := rows.Scan(&name, &value); err != nil {
+			return nil, err
+		}
+		settings[name] = value
+	}
+	return settings, rows.Err()
+}
+
+func (c *checkCommand) checkRedis(ctx context.Context, found *findings) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	rights := fmt.Sprintf("ACL SETUSER name ~%s:* &%[1]s:* +@all -@dangerous +info", c.Prefix)
+	client, err := c.openRedis(ctx)
+	if !found.succeed(err, "Redis connection", "check the address, password and TLS settings in --redis; an ACL user needs "+rights) {
+		return
+	}
+	defer client.Close()
+	cache, err := store.New(store.Options{Redis: client, Prefix: c.Prefix, Timeout: store.Lease / 2, Logger: slog.Default()})
+	if err == nil {
+		defer cache.Close()
+		_, err = cache.Identify(ctx)
+	}
+	if err == nil {
+		err = client.Publish(ctx, c.Prefix+":check:"+rand.Text(), "").Err()
+	}
+	if !found.succeed(err, "invalidating in Redis", "point --redis at a primary; an ACL user needs "+rights) {
+		return
+	}
+	var mu sync.Mutex
+	var policies []string
+	err = store.EachPrimary(ctx, client, func(ctx context.Context, node redis.UniversalClient) error {
+		info := redis.NewInfoCmd(ctx, "info", "memory")
+		err := node.Process(ctx, info)
+		mu.Lock()
+		defer mu.Unlock()
+		policies = append(policies, info.Item("Memory", "maxmemory_policy"))
+		return err
+	})
+	if err != nil {
+		found.succeed(err, "eviction policy", rights)
+		return
+	}
+	const fix = "CONFIG SET maxmemory-policy volatile-lru, with a maxmemory"
+	if slices.Contains(policies, "noeviction") {
+		advise(false, "eviction policy", "it is noeviction, so a full Redis caches nothing new", fix)
+		return
+	}
+	advise(!slices.ContainsFunc(policies, func(policy string) bool { return strings.HasPrefix(policy, "allkeys-") }), "eviction policy",
+		"it may evict generations and the checkpoint, which retires far more than it frees", fix)
+}
