@@ -55,11 +55,15 @@ func Maintain(src *source.Source, wanted func(schema *source.Schema, table strin
 		}
 		for _, table := range schema.Tables() {
 			options, ok := wanted(schema, table.Name)
-			if !ok || table.Uncacheable != "" || table.Name == trust.Table || time.Now().Before(resting[table.Name]) {
+			if !ok || table.Uncacheable != "" || table.Name == trust.Table {
 				continue
 			}
 			began := time.Now()
-			err := builder{src, table, options}.check(ctx)
+			mayBuild := began.After(resting[table.Name])
+			err := builder{src, table, options}.check(ctx, mayBuild)
+			if !mayBuild {
+				continue
+			}
 			rest := restFactor * time.Since(began)
 			if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrBuildVoid) {
 				src.Logger.Warn("cacheplugin: cannot build a Bloom filter", "table", table.Name, "cause", err)
@@ -78,15 +82,15 @@ type builder struct {
 	Options
 }
 
-// check builds the filter if it needs it and no other instance is at work on it.
-func (b builder) check(ctx context.Context) error {
+// check keeps the filter from expiring, and builds it if it needs it and no other instance is at work on it.
+func (b builder) check(ctx context.Context, mayBuild bool) error {
 	state := b.source.Trust.State()
 	if !state.Trusted(time.Now()) {
 		return nil
 	}
 	keys := state.Space.Table(b.table.Name)
 	status, err := keys.FilterStatus(ctx, state.Epoch, b.MaxAge)
-	if err != nil || status.Usable && status.Load < rebuildAt && status.Age.Seconds() < rebuildAt*b.MaxAge.Seconds() {
+	if err != nil || !mayBuild || status.Usable && status.Load < rebuildAt && status.Age.Seconds() < rebuildAt*b.MaxAge.Seconds() {
 		return err
 	}
 	claim := func() error {

@@ -150,7 +150,7 @@ func TestLostFilterAsksTheDatabase(t *testing.T) {
 	w := newWorld(t, 2)
 	n := w.node(config{Defaults: policy{Bloom: true}})
 	n.awaitFilter()
-	w.do("del", w.keys("|filter")[0])
+	w.do("del", w.filterKey())
 	harness.Must(t, n.Create(&remote.Item{ID: 3}).Error)
 	n.want(1, 0)
 	n.awaitFilter()
@@ -161,7 +161,7 @@ func TestLostFilterAsksTheDatabase(t *testing.T) {
 	pinned := func(db *gorm.DB) error {
 		return db.Transaction(func(tx *gorm.DB) error {
 			err := tx.Create(&remote.Item{ID: 4}).Error
-			w.do("del", w.keys("|filter")[0])
+			w.do("del", w.filterKey())
 			n.awaitFilter()
 			return err
 		})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -116,7 +117,7 @@ func TestTrialInsertsBesideFilter(t *testing.T) {
 	defer stop()
 	reader.awaitFilter()
 	w.awaitRebuild()
-	w.do("del", w.keys("|filter")[0])
+	w.do("del", w.filterKey())
 	reader.awaitFilter()
 	stop()
 	for id := range inserted.Load() {
@@ -126,9 +127,11 @@ func TestTrialInsertsBesideFilter(t *testing.T) {
 	figure(t, "inserts, all of them found", inserted.Load(), "none absent", !t.Failed())
 }
 
+func (w *world) filterKey() string { return strings.TrimSuffix(w.keys("|gen")[0], "gen") + "filter" }
+
 // filterHeader returns the part of the filter that differs from build to build.
 func (w *world) filterHeader() string {
-	return w.admin.GetRange(w.t.Context(), w.keys("|filter")[0], 48, 63).Val()
+	return w.admin.GetRange(w.t.Context(), w.filterKey(), 48, 63).Val()
 }
 
 func (w *world) awaitRebuild() {
