@@ -110,12 +110,6 @@ type Policy struct {
 	AuditRate float64
 }
 
-var defaultPolicy = Policy{
-	TTL: 5 * time.Minute, Jitter: 0.25, AbsentTTL: 5 * time.Second, MaxAbsent: 10_000,
-	FillWait: 500 * time.Millisecond, MaxLoads: 32, CompressAbove: 4 << 10, MaxRowBytes: 1 << 20,
-	BloomFalsePositives: 0.001,
-}
-
 const (
 	defaultLocalBytes = 64 << 20
 	// maxRowBytes is well within Redis's limit on a string.
@@ -125,7 +119,7 @@ const (
 // resolve checks a policy and fills its zero fields from parents, the nearest first.
 func (p Policy) resolve(parents ...Policy) (readpath.Policy, error) {
 	fields := reflect.ValueOf(&p).Elem()
-	for _, parent := range append(parents, defaultPolicy) {
+	for _, parent := range append(parents, Policy(readpath.DefaultPolicy())) {
 		for i := range fields.NumField() {
 			if fields.Field(i).IsZero() {
 				fields.Field(i).Set(reflect.ValueOf(parent).Field(i))

@@ -87,8 +87,7 @@ func OnRow(table string, key ...any) Dependency {
 }
 
 // OnTable is a dependency on all of a table's rows. No lock guards a whole table, so a value whose load
-// overlapped the commit of a write may be returned until Config.DeleteDelay has passed, or for its TTL
-// if the commit took longer than that.
+// overlapped the commit of a write may be returned until Config.DeleteDelay has passed.
 func OnTable(table string) Dependency { return Dependency{Table: table} }
 
 // Get returns the value of a key, calling load on one instance if it is not cached. Calls for one key

@@ -25,6 +25,14 @@ func (p *planner) change() (afterRun, error) {
 		var err error
 		ids, err = keys.IDs(p.args, nil)
 		named = err == nil
+		// Once a prepared statement has been given a number for a string, MySQL casts the strings that
+		// it is given later too, and they match rows that no query of ours would find.
+		if !named && keys.CastsStrings(p.args) {
+			s.Recast.Store(true)
+		} else if s.Recast.Load() {
+			p.retireWritten(p.schema.Catalog, s.Tables[0])
+			return nil, nil
+		}
 	}
 
 	change := catalog.Change{Delete: true}
@@ -43,7 +51,7 @@ func (p *planner) change() (afterRun, error) {
 	switch {
 	case named && !reaches(cascades):
 		p.Changed(table.Name, ids...)
-		return p.atMost(len(ids)), nil
+		return nil, nil
 	case !findable:
 		p.Retire(table.Name)
 		return nil, nil
@@ -53,19 +61,6 @@ func (p *planner) change() (afterRun, error) {
 		p.Changed(table.Name, ids...)
 	}
 	return after, err
-}
-
-// atMost returns the step that retires the table if a write has touched more rows than it named. MySQL
-// does that: a prepared statement that has been given a number for a string casts later strings too.
-func (p *planner) atMost(rows int) afterRun {
-	return func(result sql.Result) error {
-		if result != nil {
-			if affected, err := result.RowsAffected(); err != nil || affected > int64(rows) {
-				p.Retire(p.table.Name)
-			}
-		}
-		return nil
-	}
 }
 
 // movedKeys adds the keys that an UPDATE of the rows ids may move them to, and returns the columns

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"sync"
+	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/store"
@@ -101,8 +102,13 @@ func (tx *Tx) Commit(ctx context.Context, ender Ender) error {
 		_ = ender.Rollback() // the first error is the cause
 		return err
 	}
+	invalidated := time.Now()
 	if err := ender.Commit(); err != nil {
 		return err
+	}
+	// The second delete is meant to follow the commit, so a slow one has it timed anew.
+	if v.Delay > 0 && time.Since(invalidated) > v.Delay/2 && !written.Empty() {
+		_, _ = v.Follow(context.WithoutCancel(ctx), &written, v.Source.LastSchema()) // the rows are right without it
 	}
 	if v.Committed != nil && !written.Empty() {
 		v.Committed(ctx, written.Rows())

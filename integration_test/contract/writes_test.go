@@ -220,7 +220,7 @@ func TestSessionChanges(t *testing.T) {
 	})
 }
 
-// On MySQL the second write changes both rows.
+// On MySQL the last write changes both rows.
 func TestPreparedWriteThatWasOnceGivenANumber(t *testing.T) {
 	f := newFleet(t, "CREATE TABLE words (word VARCHAR(9) PRIMARY KEY, n INT)", "INSERT INTO words VALUES ('a', 0), ('b', 0)")
 	writer := f.Instance(harness.Setup{GORM: gorm.Config{PrepareStmt: true}, DSN: func(c *mysql.Config) { c.Params = map[string]string{"sql_mode": "''"} }})
@@ -229,8 +229,9 @@ func TestPreparedWriteThatWasOnceGivenANumber(t *testing.T) {
 	pool.SetMaxOpenConns(1)
 	const text = "UPDATE words SET n = n + 1 WHERE word = ?"
 	// GORM keeps a statement on its connection only if it was prepared outside a transaction.
-	_, err = writer.ConnPool.ExecContext(t.Context(), text, 0)
+	_, err = writer.ConnPool.ExecContext(t.Context(), text, "none")
 	must(t, err)
+	must(t, writer.Exec(text, 0).Error)
 	both := rows("words", "word IN ('a', 'b')")
 	f.cached(both)
 	must(t, writer.Exec(text, "a").Error)

@@ -97,6 +97,21 @@ func (k *Keys) IDs(args Args, ids []rowkey.ID) ([]rowkey.ID, error) {
 	return ids, nil
 }
 
+// CastsStrings reports whether a placeholder for a string column is given a number.
+func (k *Keys) CastsStrings(args Args) bool {
+	for _, t := range k.terms {
+		for i, operand := range t.values {
+			switch args.Value(operand).(type) {
+			case int64, uint64, float64, bool:
+				if operand.Kind == statement.Param && k.columns[t.places[i%len(t.places)]].Class != catalog.Integer {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
 // SelectList returns the SQL that selects key columns in the form that rowkey.Stored expects,
 // whatever the connection's character set.
 func SelectList(columns []*catalog.Column) string {

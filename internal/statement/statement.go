@@ -4,7 +4,10 @@
 // cautious kind: a read is not a Lookup, a write has unknown rows, and the rest is Unknown.
 package statement
 
-import "database/sql/driver"
+import (
+	"database/sql/driver"
+	"sync/atomic"
+)
 
 // Kind says what a statement can do to cached rows.
 type Kind uint8
@@ -38,7 +41,7 @@ const (
 // Name is the unquoted name of a table or function. Database is empty unless the text gives it.
 type Name struct{ Database, Name string }
 
-// Statement is one recognised statement. It is immutable, and safe to share.
+// Statement is one recognised statement. It is safe to share: only Recast changes.
 type Statement struct {
 	Kind Kind
 	// Tables has the one table of a Lookup, Insert, Update or Delete; every table that a Write or
@@ -77,6 +80,9 @@ type Statement struct {
 	// Source lets a SELECT visit the rows of an Update or Delete. It is nil where evaluating the
 	// condition a second time could have an effect.
 	Source *Source
+
+	// Recast is set by the caller once it has run the statement with a number for a string key.
+	Recast atomic.Bool
 }
 
 // Source is the text of a write from its table up to its LIMIT, without the SET clause:

@@ -59,7 +59,7 @@ type Set struct {
 
 // New returns the values called name. Entries written under another description of their type are misses.
 func New(pool *engine.Pool, name, description string, policy readpath.Policy, sliding bool) *Set {
-	name, policy.Bloom = "value:"+name, false
+	name, policy.Bloom = namePrefix+name, false
 	return &Set{pool: pool, options: readpath.Options{
 		Source: pool.Source, Name: name, Shape: xxh3.HashString(name + " " + description), Policy: policy, Sliding: sliding,
 		Counters: pool.Engine.Stats.Table(name), Local: pool.Engine.Local,
