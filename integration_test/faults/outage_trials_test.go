@@ -52,12 +52,13 @@ func TestTrialRedisFails(t *testing.T) {
 			}
 			recovery := l.next()
 			fault.end(w)
-			toHits := timed(func() { l.next().await(nodes[0], 0, nodes...) })
+			toHits := timed(func() { recovery.await(nodes[0], 0, nodes...) })
 			after := l.next()
 			after.await(nodes[0], 40, nodes...)
 			l.stop()
 
-			under(t, "longest read", max(onset.longestRead, during.longestRead, recovery.longestRead, after.longestRead), 100*time.Millisecond)
+			under(t, "longest read in the fault", max(onset.longestRead, during.longestRead), 100*time.Millisecond)
+			under(t, "longest read in recovery", max(recovery.longestRead, after.longestRead), 100*time.Millisecond)
 			under(t, "longest write", max(onset.longestWrite, during.longestWrite, recovery.longestWrite, after.longestWrite), 3*time.Second)
 			stalls := float64(onset.stalls+during.stalls+recovery.stalls+after.stalls) / float64(len(nodes))
 			figure(t, "stalls for each writer", stalls, "<= 1", stalls <= 1)
