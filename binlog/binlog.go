@@ -32,11 +32,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/readpath"
 	"github.com/cacheplugin/cacheplugin/internal/store"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
-
-const defaultTTL = 5 * time.Minute
 
 // Config configures a Subscriber. DSN and Redis are required, and the other defaults are the plugin's.
 type Config struct {
@@ -110,9 +109,10 @@ func New(config Config) (*Subscriber, error) {
 	if client := reflect.ValueOf(config.Redis); !client.IsValid() || client.Kind() == reflect.Pointer && client.IsNil() {
 		return nil, errors.New("binlog: the Redis client is nil")
 	}
-	ttl := cmp.Or(config.TTL, defaultTTL)
-	if ttl < time.Second {
-		return nil, fmt.Errorf("binlog: the TTL is %v, and must be at least 1s", ttl)
+	policy := readpath.DefaultPolicy()
+	policy.AbsentTTL = -1 // a deleted row is not reloaded as absent
+	if policy.TTL = cmp.Or(config.TTL, policy.TTL); policy.TTL < time.Second {
+		return nil, fmt.Errorf("binlog: the TTL is %v, and must be at least 1s", policy.TTL)
 	}
 	s := &Subscriber{reload: config.Reload, logger: cmp.Or(config.Logger, slog.Default())}
 	var err error
@@ -122,7 +122,7 @@ func New(config Config) (*Subscriber, error) {
 	s.mysql.Logger = slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug)
 	s.options = engine.Options{
 		Redis: config.Redis, Prefix: cmp.Or(config.Prefix, store.DefaultPrefix), RedisTimeout: store.Lease / 2,
-		Defaults: reloadPolicy(ttl), DeleteDelay: max(cmp.Or(config.DeleteDelay, invalidation.DefaultDelay), 0),
+		Defaults: policy, DeleteDelay: max(cmp.Or(config.DeleteDelay, invalidation.DefaultDelay), 0),
 		DisableWitness: config.DisableStateTable, Logger: s.logger,
 	}
 	return s, nil

@@ -12,7 +12,7 @@ import (
 //
 // A row's event can outrun its commit, but the row is locked until then, and no fill gets past a
 // lock. So rows are invalidated as soon as they are read.
-func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, reload *reloader, missed *gap) error {
+func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, seat *seat, reload *reloader, missed *gap) error {
 	l, err := dial(ctx, s.mysql)
 	if err != nil {
 		return err
@@ -70,11 +70,17 @@ func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, reload *relo
 		if s.progress.overdue(ttl) {
 			return gapf("the subscriber is more than the TTL of %v behind", ttl)
 		}
-		if !announced {
-			announced = true
-			s.setState(true, true, nil)
-			s.logger.Info("cacheplugin: following the binary log", "server", from.Server, "file", from.File, "offset", from.Offset)
+		if announced {
+			continue
 		}
+		if missed != nil { // at once, lest the next failure retire everything again
+			if _, err := seat.hold(ctx, s.progress.checkpoint()); err != nil {
+				return err
+			}
+		}
+		announced = true
+		s.setState(true, true, nil)
+		s.logger.Info("cacheplugin: following the binary log", "server", from.Server, "file", from.File, "offset", from.Offset)
 	}
 }
 

@@ -23,12 +23,6 @@ const (
 	firstReloadPause, lastReloadPause = 2 * time.Millisecond, 128 * time.Millisecond
 )
 
-// reloadPolicy is the plugin's default policy with another TTL.
-func reloadPolicy(ttl time.Duration) readpath.Policy {
-	return readpath.Policy{TTL: ttl, Jitter: 0.25, AbsentTTL: -1, FillWait: 500 * time.Millisecond,
-		MaxLoads: 1, CompressAbove: 4 << 10, MaxRowBytes: 1 << 20}
-}
-
 // reloader puts changed rows back in the cache, off the path of invalidation. A nil one does nothing.
 type reloader struct {
 	reader *lookup.Reader

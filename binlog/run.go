@@ -157,10 +157,10 @@ func (s *Subscriber) lead(ctx context.Context, pool *engine.Pool, id string) err
 	group.Go(func() error {
 		err := unusable
 		if err == nil {
-			err = s.follow(groupCtx, pool, reload, nil)
+			err = s.follow(groupCtx, pool, seat, reload, nil)
 		}
 		if missed := (*gap)(nil); errors.As(err, &missed) {
-			err = s.follow(groupCtx, pool, reload, missed)
+			err = s.follow(groupCtx, pool, seat, reload, missed)
 		}
 		return err
 	})

@@ -162,7 +162,7 @@ func globalSettings(ctx context.Context, db *sql.DB) (map[string]string, error) 
 func (c *checkCommand) checkRedis(ctx context.Context, found *findings) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	rights := fmt.Sprintf("ACL SETUSER name ~%s:* &%[1]s:* +@all -@dangerous +info", c.Prefix)
+	rights := fmt.Sprintf("ACL SETUSER name ~%s:* &%[1]s:* +@all -@dangerous +info (docs/operations.md has a narrower list)", c.Prefix)
 	client, err := c.openRedis(ctx)
 	if !found.succeed(err, "Redis connection", "check the address, password and TLS settings in --redis; an ACL user needs "+rights) {
 		return
