@@ -157,14 +157,8 @@ func (s *site) warm() {
 		return
 	}
 	for _, table := range s.workload.data.tables {
-		for attempt := 1; ; attempt++ { // a busy machine can time a batch out
-			done, err := s.caches[0].Warm(ctx, cacheplugin.Warmup{Table: table})
-			if err == nil && done.Failed == 0 || attempt == 5 {
-				check(err)
-				break
-			}
-			fmt.Fprintf(os.Stderr, "bench: warming %s again after %+v, %v\n", table, done, err)
-			time.Sleep(time.Second) // for the breaker to close
+		if done := must(s.caches[0].Warm(ctx, cacheplugin.Warmup{Table: table})); done.Failed > 0 {
+			check(fmt.Errorf("%d rows of %s were not warmed", done.Failed, table))
 		}
 	}
 }

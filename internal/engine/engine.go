@@ -13,6 +13,7 @@ import (
 
 	"github.com/maypok86/otter/v2"
 	"github.com/redis/go-redis/v9"
+	"github.com/zeebo/xxh3"
 
 	"github.com/cacheplugin/cacheplugin/internal/local"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
@@ -53,8 +54,10 @@ type Engine struct {
 
 	limiters map[string]*readpath.Limiter // by configured table name; "" is shared by the rest
 	texts    *otter.Cache[string, *Text]
-	closed   atomic.Bool
-	pools    sync.Map // *sql.DB to *Pool
+	// recent spares most queries the memo's bookkeeping, which costs a tenth of a local hit.
+	recent [512]atomic.Pointer[Text]
+	closed atomic.Bool
+	pools  sync.Map // *sql.DB to *Pool
 
 	attaching sync.Mutex
 	refusals  map[*sql.DB]refusal
@@ -163,9 +166,10 @@ func (e *Engine) Close() error {
 
 // The memo of recognised texts is bounded by an estimate of their size in memory.
 const (
-	maxTextBytes = 32 << 20
-	textOverhead = 1024
-	textFactor   = 12
+	maxTextBytes  = 32 << 20
+	textOverhead  = 1024
+	textFactor    = 12
+	maxRecentText = 1024
 )
 
 // Text is a piece of SQL and what it does.
@@ -183,6 +187,19 @@ func (t *Text) IsLookup() bool {
 
 // Recognise returns what a text does. It parses each distinct text once.
 func (e *Engine) Recognise(text string) *Text {
+	if len(text) > maxRecentText {
+		return e.recognise(text)
+	}
+	place := &e.recent[xxh3.HashString(text)%uint64(len(e.recent))]
+	t := place.Load()
+	if t == nil || t.Text != text {
+		t = e.recognise(text)
+		place.Store(t)
+	}
+	return t
+}
+
+func (e *Engine) recognise(text string) *Text {
 	if known, ok := e.texts.GetIfPresent(text); ok {
 		return known
 	}

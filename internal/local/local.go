@@ -25,6 +25,8 @@ const (
 	overhead = 384
 	// maxAsked bounds the copies waiting for a lease, and so one request for them.
 	maxAsked = 4096
+	// The eviction policy hears of one read in readsPerTouch, which is enough to rank the copies.
+	readsPerTouch = 32
 )
 
 // Tier is one instance's local copies.
@@ -94,7 +96,8 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) *store.Entry
 	if t.tier.used.Load() == 0 {
 		return nil
 	}
-	h, ok := t.tier.copies.GetIfPresent(key{t, id})
+	found, ok := t.tier.copies.GetEntryQuietly(key{t, id})
+	h := found.Value
 	if !ok || h.stamp != stamp || h.era != t.era.Load() {
 		return nil
 	}
@@ -105,7 +108,9 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) *store.Entry
 	if left <= 0 {
 		return nil
 	}
-	h.reads.Add(1)
+	if h.reads.Add(1)%readsPerTouch == 0 {
+		t.tier.copies.GetIfPresent(h.key)
+	}
 	return &h.entry
 }
 

@@ -114,6 +114,8 @@ func (r Result) Set() *rowset.Set {
 
 // Read answers a query, fails as the query would have, or returns an outcome of stats.Bypass.
 func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.Outcome, error) {
+	read := readings.Get().(*reading)
+	defer readings.Put(read)
 	// The second attempt is for when the first finds that the schema has changed.
 	for attempt := 0; ; attempt++ {
 		p, err := r.plan(ctx, q, call.Conn)
@@ -123,7 +125,7 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 		} else if p.reason != stats.None {
 			return Result{}, outcome, nil
 		}
-		read := reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode}}
+		*read = reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode}}
 		result, err := read.run(ctx)
 		outcome.Reason, outcome.Missed = read.answer.Reason, read.answer.Missed
 		switch {
@@ -154,7 +156,12 @@ type reading struct {
 	ids     []rowkey.ID
 	entries []store.Entry
 	answer  readpath.Answer
+	// These back ids and entries in the usual lookup, of one key.
+	oneID    [1]rowkey.ID
+	oneEntry [1]store.Entry
 }
+
+var readings = sync.Pool{New: func() any { return new(reading) }}
 
 func (r *reading) bypass(reason stats.Reason) error {
 	r.answer.Reason = reason
@@ -172,7 +179,7 @@ func (r *reading) run(ctx context.Context) (Result, error) {
 	if !r.filter.Accepts(r.args) {
 		return Result{}, r.bypass(stats.InexactCondition)
 	}
-	keys, err := r.keys.IDs(r.args, nil)
+	keys, err := r.keys.IDs(r.args, r.oneID[:0])
 	if err != nil {
 		return Result{}, r.bypass(stats.InexactKey)
 	}
@@ -211,7 +218,10 @@ func (r *reading) fetch(ctx context.Context, ids []rowkey.ID) error {
 	if len(ids) > 1 && !sortKeys(r.table.def.Key, ids, r.descending) {
 		return r.bypass(stats.UnknownOrder)
 	}
-	r.ids, r.entries = ids, make([]store.Entry, len(ids))
+	r.ids, r.oneEntry = ids, [1]store.Entry{}
+	if r.entries = r.oneEntry[:]; len(ids) != 1 {
+		r.entries = make([]store.Entry, len(ids))
+	}
 	var patches map[rowkey.ID]Patch
 	if overlay := r.table.rules.Overlay; overlay != nil && !r.table.reader.Shadow {
 		patches = overlay.Pending(ctx, r.table.def, ids)

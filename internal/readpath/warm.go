@@ -22,7 +22,10 @@ func (a *Area) Warm(ctx context.Context, origin Origin, ids []rowkey.ID, replace
 		return ids, ErrUntrusted
 	}
 	options := a.acquireOptions(b)
-	options.Replace, options.FilterAge = replace, 0
+	// A writer waits for a replacement, so only that keeps to the readers' time budget.
+	options.Replace, options.FilterAge, options.Bulk = replace, 0, !replace
+	putOptions := a.Policy.putOptions()
+	putOptions.Bulk = options.Bulk
 	grants, err := b.keys.Acquire(ctx, options, ids)
 	if errors.Is(err, store.ErrSchemaChanged) {
 		a.Source.Outdate(schema)
@@ -54,7 +57,7 @@ func (a *Area) Warm(ctx context.Context, origin Origin, ids []rowkey.ID, replace
 	var stored []bool
 	var putErr error
 	_, err = a.loadLeased(ctx, origin, slots, leases, began, func(fillings []store.Filling) {
-		stored, putErr = b.keys.Put(context.WithoutCancel(ctx), a.Policy.putOptions(), fillings)
+		stored, putErr = b.keys.Put(context.WithoutCancel(ctx), putOptions, fillings)
 		for i := range fillings {
 			stored[i] = stored[i] && fillings[i].Value.Kind != store.Opaque
 		}

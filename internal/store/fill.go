@@ -35,6 +35,8 @@ type AcquireOptions struct {
 	Replace bool
 	// FilterAge is the age up to which the table's Bloom filter counts. Zero ignores the filter.
 	FilterAge time.Duration
+	// Bulk is set when no reader is waiting.
+	Bulk bool
 }
 
 // Verdict is Acquire's answer for one slot.
@@ -81,7 +83,7 @@ func (t *Table) Acquire(ctx context.Context, options AcquireOptions, ids []rowke
 			calls[i] = append(calls[i], string(ids[row]))
 		}
 	}
-	replies, err := acquireScript.run(ctx, &s.reads, calls, allowance(len(ids), t.entrySize.Load()))
+	replies, err := acquireScript.run(ctx, s.fills(options.Bulk), calls, allowance(len(ids), t.entrySize.Load()))
 	if err != nil {
 		// Redis 6 wraps the error of a command in a script, so its prefix cannot be relied on.
 		if strings.Contains(err.Error(), "OOM command not allowed") {
@@ -181,6 +183,8 @@ type PutOptions struct {
 	KeepLastKnown time.Duration
 	// CompressAbove is a size in bytes.
 	CompressAbove int
+	// Bulk is set when no reader is waiting.
+	Bulk bool
 }
 
 // Put stores each value whose slot still has the expected version, and reports which those were.
@@ -202,6 +206,6 @@ func (t *Table) Put(ctx context.Context, options PutOptions, fillings []Filling)
 		}
 	}
 	t.noteSize(largest)
-	replies, err := putScript.run(ctx, &t.space.store.reads, calls, allowance(len(fillings), 2*int64(largest)))
+	replies, err := putScript.run(ctx, t.space.store.fills(options.Bulk), calls, allowance(len(fillings), 2*int64(largest)))
 	return positive(numbersByRow(len(fillings), groups, replies)), err
 }

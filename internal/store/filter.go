@@ -57,7 +57,7 @@ func (t *Table) buildStep(ctx context.Context, step string, epoch uint64, life t
 	for b, s := range t.shards {
 		calls[b] = append(buildScript.call(s.key, step, epochBytes(epoch), life.Milliseconds()), args(b)...)
 	}
-	replies, err := buildScript.run(ctx, &t.space.store.writes, calls, allowance(len(calls), mergeBytes))
+	replies, err := buildScript.run(ctx, &t.space.store.bulk, calls, allowance(len(calls), mergeBytes))
 	for i := range replies {
 		if replies[i].number() == 0 {
 			return nil, ErrBuildVoid

@@ -18,9 +18,10 @@ const maxTrips = 2
 // Callers that arrive meanwhile leave together in the next batch, which closes before it is sent,
 // so that nobody is handed a reply older than their call.
 type lane struct {
-	store   *Store
-	budget  time.Duration
-	breaker *gobreaker.TwoStepCircuitBreaker[struct{}] // may be nil
+	store     *Store
+	budget    time.Duration
+	breaker   *gobreaker.TwoStepCircuitBreaker[struct{}] // may be nil
+	deadlines deadlines
 
 	mu struct {
 		sync.Mutex
@@ -77,8 +78,7 @@ func (l *lane) lead(ctx context.Context, r request) (err error) {
 			go l.drain(b)
 		}
 	}()
-	// The caller's deadline is left out: it would cost a connection and count against Redis.
-	return l.send(context.WithoutCancel(ctx), []request{r})
+	return l.send(ctx, []request{r})
 }
 
 func (l *lane) drain(b *batch) {
@@ -108,6 +108,7 @@ func (l *lane) next(failure error) *batch {
 	return b
 }
 
+// send takes only values from ctx. Its deadline would cost a connection and count against Redis.
 func (l *lane) send(ctx context.Context, requests []request) (err error) {
 	if l.breaker != nil {
 		report, open := l.breaker.Allow()
@@ -124,7 +125,7 @@ func (l *lane) send(ctx context.Context, requests []request) (err error) {
 	for _, r := range requests {
 		commands = append(commands, r.commands...)
 	}
-	return l.store.within(ctx, budget, func(ctx context.Context) error { return l.store.exchange(ctx, commands) })
+	return l.store.until(l.deadlines.after(ctx, budget), func(ctx context.Context) error { return l.store.exchange(ctx, commands) })
 }
 
 // exchange sends commands in one round trip a node, and returns the first failure to get a reply.

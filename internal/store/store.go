@@ -81,9 +81,10 @@ type Store struct {
 	logger   *slog.Logger
 
 	// Invalidations have a lane of their own: they must not wait behind reads or obey the breaker.
-	reads, writes lane
-	inbox         *inbox
-	tasks         *background.Group
+	// Bulk work has another, so that it neither holds up the two nor opens the breaker.
+	reads, writes, bulk lane
+	inbox               *inbox
+	tasks               *background.Group
 	// fullUntil is the Unix time in nanoseconds before which no lease is asked of a full Redis.
 	fullUntil atomic.Int64
 }
@@ -116,12 +117,21 @@ func New(options Options) (*Store, error) {
 		ReadyToTrip: func(counts gobreaker.Counts) bool { return counts.ConsecutiveFailures >= breakerFailures },
 	})}
 	s.writes = lane{store: s, budget: max(options.Timeout, patience)}
+	s.bulk = lane{store: s, budget: 2 * Lease}
 	s.inbox = newInbox(s, options.Revoke)
 	return s, nil
 }
 
 func hasClientCache(options *redis.Options) bool {
 	return options.ClientSideCache != nil || options.ClientSideCacheConfig != nil
+}
+
+// fills returns the lane for leases and stores.
+func (s *Store) fills(bulk bool) *lane {
+	if bulk {
+		return &s.bulk
+	}
+	return &s.reads
 }
 
 // Prefix returns the text that starts every key.
@@ -138,6 +148,11 @@ func (s *Store) Close() { s.tasks.Close() }
 func (s *Store) within(ctx context.Context, budget time.Duration, exchange func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, budget)
 	defer cancel()
+	return s.until(ctx, exchange)
+}
+
+// until is within for a context that has its deadline.
+func (s *Store) until(ctx context.Context, exchange func(context.Context) error) error {
 	if s.uncached {
 		ctx = redis.WithoutCache(ctx)
 	}

@@ -5,6 +5,11 @@ local table_key = KEYS[1]
 local base, table_name = string.match(table_key, '^(.-}:)(.*)$')
 local all_key, generation_key = base .. '|all', table_key .. '|gen'
 
+-- While a cluster moves the bucket, a command with several missing keys fails. Without this one, a
+-- script could overlook a key that is on the other node, or make a second one.
+local none_key = base .. '|none'
+redis.call('EXISTS', none_key, table_key)
+
 -- rowkey.NoRow: one absence stands for all impossible keys, and is stored whatever the limits are.
 local NO_ROW = '%|none'
 

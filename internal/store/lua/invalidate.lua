@@ -6,9 +6,8 @@
 local scope, delay = ARGV[2], tonumber(ARGV[4])
 local FIRST_ID = 8
 
--- The delete comes first, so that the writes below are let through when Redis is full. It always
--- names keys that do not exist, so that it fails rather than misses while a cluster moves the bucket.
-local doomed = {base .. '|none', base .. '|nothing'}
+-- The delete comes first, so that the writes below are let through when Redis is full.
+local doomed = {none_key}
 local settling, holder_keys = {}, {}
 local function settle(name)
   settling[#settling + 1] = now + delay
