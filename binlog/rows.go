@@ -33,7 +33,7 @@ func (d *decoder) changeRows(event *replication.RowsEvent, whole bool) {
 			d.set.RetireReach(l.catalog.ForeignReach(l.name))
 		}
 		return
-	case d.set.Covers(l.canonical, change.Insert) && !(l.cascades && change.Update):
+	case d.set.Covers(l.canonical, change.Insert) && (!l.cascades || !change.Update):
 		// Not decoding the rest is what makes a very large transaction quick.
 	case !l.keyed || !whole || event.DecodeData(d.rowStart, d.rowData) != nil:
 		d.set.Retire(l.canonical)

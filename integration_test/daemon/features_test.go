@@ -155,7 +155,7 @@ func TestEventBeforeCommit(t *testing.T) {
 	}
 	w.warm(item1)
 	race("UPDATE items SET v = 11 WHERE id = 1", func() {
-		if w.cached(item1) || w.cached(item1) || fmt.Sprint(w.read(w.app.DB, item1)[0]["v"]) != "10" {
+		if fmt.Sprint(w.read(w.app.DB, item1)[0]["v"]) != "10" || w.cached(item1) {
 			t.Error("the old row was cached again, or the new one is visible")
 		}
 	})

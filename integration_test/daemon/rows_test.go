@@ -25,7 +25,7 @@ func TestKeyTypes(t *testing.T) {
 		{"INT UNSIGNED", uint32(math.MaxUint32), 1 << 31, 1},
 		{"BIGINT", math.MinInt64, math.MaxInt64, -1},
 		{"BIGINT UNSIGNED", uint64(math.MaxUint64), uint64(1 << 63), 1},
-		{"VARCHAR(20)", "Go: {a|b}", "漢字", ""},
+		{"VARCHAR(20)", "Go: {a|b}", "漢字", "z"},
 		{"VARCHAR(300) COLLATE utf8mb4_bin", "é", strings.Repeat("x", 300), "É"},
 		{"CHAR(100)", "Ab", "c d", "e"},
 		{"VARCHAR(9) CHARACTER SET latin1", "Ab", "c", "d"},
