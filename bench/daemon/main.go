@@ -84,7 +84,9 @@ func fill(table string, rows int) string {
 
 func (s *site) open() *gorm.DB {
 	db := must(gorm.Open(mysql.Open(s.mysql.DSN(s.database)+"?interpolateParams=true"), &gorm.Config{Logger: logger.Discard}))
-	must(db.DB()).SetMaxIdleConns(64)
+	pool := must(db.DB())
+	pool.SetMaxIdleConns(64)
+	pool.SetMaxOpenConns(64) // writes are paced by the clock, so a stall would open thousands
 	return db
 }
 
