@@ -4,7 +4,6 @@ import (
 	"context"
 	"reflect"
 	"slices"
-	"sync"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
@@ -28,8 +27,6 @@ const maxShared = 2048
 
 // sliceCapacity is what GORM gives a destination that has none.
 const sliceCapacity = 20
-
-var cells = sync.Pool{New: func() any { return new(rowcodec.Cell) }}
 
 // planFor returns the plan for a model, or nil if it has none.
 func planFor(projection *lookup.Projection, model *schema.Schema) *fillPlan {
@@ -59,7 +56,7 @@ func compile(projection *lookup.Projection, model *schema.Schema) *fillPlan {
 			return nil
 		}
 		used[field] = true
-		if plan.setters[projection.Positions[i]] = newSetter(field, projection.Location); plan.setters[projection.Positions[i]] == nil {
+		if plan.setters[projection.Positions[i]] = newSetter(model.ModelType, field, projection.Location); plan.setters[projection.Positions[i]] == nil {
 			return nil
 		}
 	}
@@ -73,13 +70,8 @@ func modelOf(db *gorm.DB) *schema.Schema {
 	if stmt.Schema == nil || len(stmt.ColumnMapping) > 0 || !stmt.ReflectValue.CanSet() {
 		return nil
 	}
-	element := stmt.ReflectValue.Type()
-	if element.Kind() == reflect.Slice {
-		if element = element.Elem(); element.Kind() == reflect.Pointer {
-			element = element.Elem()
-		}
-	}
-	if element == stmt.Schema.ModelType && !scalar(element) {
+	element := elementOf(stmt.ReflectValue.Type())
+	if element == stmt.Schema.ModelType && (len(stmt.Schema.PrimaryFields) > 0 || !scalar(element)) { // the first is quicker
 		return stmt.Schema
 	}
 	smaller := gorm.Statement{DB: db}
@@ -87,6 +79,16 @@ func modelOf(db *gorm.DB) *schema.Schema {
 		return nil
 	}
 	return smaller.Schema
+}
+
+// elementOf returns the type that one row of a destination has.
+func elementOf(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Slice {
+		if t = t.Elem(); t.Kind() == reflect.Pointer {
+			t = t.Elem()
+		}
+	}
+	return t
 }
 
 // scalar reports whether a struct type is one of those into which GORM scans a column, not a row.
@@ -106,7 +108,7 @@ func fillAnswer(ctx context.Context, model *schema.Schema, dest reflect.Value, a
 	}
 	plan, rows := planFor(a.result.Projection, model), a.result.Rows
 	switch {
-	case plan == nil:
+	case plan == nil || elementOf(dest.Type()) != model.ModelType: // the plan's offsets are that type's
 		return 0, false
 	case slice:
 		return int64(len(rows)), plan.fillSlice(ctx, dest, rows)
@@ -117,12 +119,13 @@ func fillAnswer(ctx context.Context, model *schema.Schema, dest reflect.Value, a
 
 // fillSlice replaces a slice's elements. As in GORM, it reuses the slice's array if that has room.
 func (p *fillPlan) fillSlice(ctx context.Context, dest reflect.Value, rows []rowcodec.Row) bool {
-	slice := dest
+	var slice reflect.Value
 	if dest.Cap() == 0 || dest.Cap() < len(rows) {
-		slice = reflect.MakeSlice(dest.Type(), 0, max(sliceCapacity, len(rows)))
+		slice = reflect.MakeSlice(dest.Type(), len(rows), max(sliceCapacity, len(rows)))
+	} else {
+		slice = dest.Slice(0, len(rows))
+		slice.Clear()
 	}
-	slice = slice.Slice(0, len(rows))
-	slice.Clear()
 	for i, row := range rows {
 		element := slice.Index(i)
 		if element.Kind() == reflect.Pointer {
@@ -138,10 +141,13 @@ func (p *fillPlan) fillSlice(ctx context.Context, dest reflect.Value, rows []row
 }
 
 func (p *fillPlan) fill(ctx context.Context, dest reflect.Value, row rowcodec.Row) bool {
-	cell, share := cells.Get().(*rowcodec.Cell), len(row) <= maxShared
-	defer cells.Put(cell)
+	var cell rowcodec.Cell
+	base, copyBelow := dest.Addr().UnsafePointer(), 0
+	if len(row) > maxShared {
+		copyBelow = len(row) / 2
+	}
 	for _, s := range p.setters {
-		if row = row.Next(cell); s != nil && !s.set(ctx, dest, cell, share) {
+		if row = row.Next(&cell); s != nil && !s.set(ctx, dest, base, &cell, copyBelow) {
 			return false
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unsafe"
 
 	"gorm.io/gorm/schema"
 	"gorm.io/gorm/utils"
@@ -35,20 +36,28 @@ type setter struct {
 	field      *schema.Field
 	conversion conversion
 	location   *time.Location
-	// path leads to the field, unless it is behind an embedded pointer.
-	path    []int
-	pointer bool
+	// offset is the field's in its model, unless it is indirect: behind an embedded pointer.
+	offset            uintptr
+	indirect, pointer bool
+	// bits is the size of a number.
+	bits uint
 }
 
 func namesRelation(column string) bool { return len(utils.SplitNestedRelationName(column)) > 1 }
 
 // newSetter returns nil for a field that only gorm.Scan can set.
-func newSetter(field *schema.Field, location *time.Location) *setter {
+func newSetter(model reflect.Type, field *schema.Field, location *time.Location) *setter {
 	s := &setter{field: field, location: location, pointer: field.FieldType.Kind() == reflect.Pointer}
-	if index := field.StructField.Index; slices.Min(index) >= 0 {
-		s.path = index
+	if s.indirect = slices.Min(field.StructField.Index) < 0; !s.indirect {
+		for _, i := range field.StructField.Index {
+			s.offset, model = s.offset+model.Field(i).Offset, model.Field(i).Type
+		}
+		if model != field.FieldType {
+			return nil
+		}
 	}
 	target := field.IndirectFieldType
+	s.bits = 8 * uint(target.Size())
 	switch kind := target.Kind(); {
 	case field.Serializer != nil:
 		s.conversion = toSerializer
@@ -76,65 +85,91 @@ func newSetter(field *schema.Field, location *time.Location) *setter {
 	return s
 }
 
-// set reports whether it could set the field of dest to the cell's value.
-func (s *setter) set(ctx context.Context, dest reflect.Value, cell *rowcodec.Cell, share bool) bool {
-	if s.conversion == toSerializer {
+// set reports whether it could set the field of dest, which is at base, to the cell's value. Text
+// shorter than copyBelow is copied.
+func (s *setter) set(ctx context.Context, dest reflect.Value, base unsafe.Pointer, cell *rowcodec.Cell, copyBelow int) bool {
+	target := unsafe.Add(base, s.offset)
+	switch {
+	case s.conversion == toSerializer:
 		holder := s.field.NewValuePool.Get()
-		defer s.field.NewValuePool.Put(holder)
-		return holder.(sql.Scanner).Scan(cell.Value(s.location)) == nil && s.field.Set(ctx, dest, holder) == nil
-	}
-	var target reflect.Value
-	if s.path != nil {
-		target = dest.FieldByIndex(s.path)
-	}
-	if cell.Kind == rowcodec.Null {
+		ok := holder.(sql.Scanner).Scan(cell.Value(s.location)) == nil && s.field.Set(ctx, dest, holder) == nil
+		s.field.NewValuePool.Put(holder)
+		return ok
+	case cell.Kind == rowcodec.Null:
 		// GORM clears some types of field and leaves others, which is the same if it is zero already.
-		if s.path != nil && target.IsZero() {
-			return true
-		}
-		return s.field.Set(ctx, dest, reflect.New(reflect.PointerTo(s.field.IndirectFieldType)).Interface()) == nil
-	}
-	if s.path == nil {
-		target = s.field.ReflectValueOf(ctx, dest)
+		return !s.indirect && dest.FieldByIndex(s.field.StructField.Index).IsZero() ||
+			s.field.Set(ctx, dest, reflect.New(reflect.PointerTo(s.field.IndirectFieldType)).Interface()) == nil
+	case s.indirect:
+		target = s.field.ReflectValueOf(ctx, dest).Addr().UnsafePointer()
 	}
 	if s.pointer {
-		target.Set(reflect.New(s.field.IndirectFieldType))
-		target = target.Elem()
+		fresh := reflect.New(s.field.IndirectFieldType).UnsafePointer()
+		*(*unsafe.Pointer)(target), target = fresh, fresh
 	}
-	return s.convert(target, cell, share)
+	return s.convert(target, cell, copyBelow)
 }
 
-func (s *setter) convert(target reflect.Value, cell *rowcodec.Cell, share bool) bool {
-	switch kind := cell.Kind; {
-	case s.conversion == toString && kind == rowcodec.Bytes && share:
-		target.SetString(cell.Text)
-	case s.conversion == toString && kind == rowcodec.Bytes:
-		target.SetString(strings.Clone(cell.Text))
-	case s.conversion == toInt && kind == rowcodec.Int && !target.OverflowInt(cell.Int()):
-		target.SetInt(cell.Int())
-	case s.conversion == toUint && kind == rowcodec.Int && cell.Int() >= 0 && !target.OverflowUint(uint64(cell.Int())):
-		target.SetUint(uint64(cell.Int()))
-	case s.conversion == toTime && (kind == rowcodec.Time || kind == rowcodec.ZeroTime):
-		*target.Addr().Interface().(*time.Time) = cell.Time(s.location)
-	case s.conversion == toBool && kind == rowcodec.Int && uint64(cell.Int()) <= 1:
-		target.SetBool(cell.Int() == 1)
-	case s.conversion == toBool && kind == rowcodec.Bool:
-		target.SetBool(cell.Value(nil) == true)
-	case s.conversion == toFloat && kind == rowcodec.Float32 && target.Kind() == reflect.Float32:
-		target.SetFloat(float64(cell.Float32()))
-	case s.conversion == toBytes && kind == rowcodec.Bytes:
-		target.SetBytes([]byte(cell.Text))
-	case s.conversion == toFloat && kind == rowcodec.Float64 && target.Kind() == reflect.Float64:
-		target.SetFloat(cell.Float64())
-	case s.conversion == toFloat && kind == rowcodec.Bytes: // a DECIMAL
-		number, err := strconv.ParseFloat(cell.Text, target.Type().Bits())
-		target.SetFloat(number)
-		return err == nil
-	case s.conversion == toScanner:
-		target.SetZero()
-		return target.Addr().Interface().(sql.Scanner).Scan(cell.Value(s.location)) == nil
+// convert writes through a pointer, since reflection would be a fifth of the time of a list's hit.
+// newSetter has checked that the memory there has the conversion's type.
+func (s *setter) convert(target unsafe.Pointer, cell *rowcodec.Cell, copyBelow int) bool {
+	switch kind := cell.Kind; s.conversion {
+	case toString:
+		if kind != rowcodec.Bytes {
+			return false
+		} else if len(cell.Text) < copyBelow {
+			cell.Text = strings.Clone(cell.Text)
+		}
+		*(*string)(target) = cell.Text
+		return true
+	case toInt, toUint:
+		return kind == rowcodec.Int && s.convertInteger(target, cell.Int())
+	case toTime:
+		return (kind == rowcodec.Time || kind == rowcodec.ZeroTime) && put(target, cell.Time(s.location))
+	case toBool:
+		return kind == rowcodec.Int && uint64(cell.Int()) <= 1 && put(target, cell.Int() == 1) ||
+			kind == rowcodec.Bool && put(target, cell.Value(nil) == true)
+	case toBytes:
+		return kind == rowcodec.Bytes && put(target, []byte(cell.Text))
+	case toFloat:
+		return s.convertFloat(target, cell)
 	default:
+		scanner := reflect.NewAt(s.field.IndirectFieldType, target)
+		scanner.Elem().SetZero()
+		return scanner.Interface().(sql.Scanner).Scan(cell.Value(s.location)) == nil
+	}
+}
+
+func put[T any](target unsafe.Pointer, value T) bool {
+	*(*T)(target) = value
+	return true
+}
+
+func (s *setter) convertInteger(target unsafe.Pointer, n int64) bool {
+	spare := 64 - s.bits
+	if s.conversion == toInt && n<<spare>>spare != n || s.conversion == toUint && (n < 0 || uint64(n)>>s.bits != 0) {
 		return false
 	}
-	return true
+	switch s.bits {
+	case 8:
+		return put(target, int8(n))
+	case 16:
+		return put(target, int16(n))
+	case 32:
+		return put(target, int32(n))
+	default:
+		return put(target, n)
+	}
+}
+
+func (s *setter) convertFloat(target unsafe.Pointer, cell *rowcodec.Cell) bool {
+	switch {
+	case cell.Kind == rowcodec.Float64 && s.bits == 64:
+		return put(target, cell.Float64())
+	case cell.Kind == rowcodec.Float32 && s.bits == 32:
+		return put(target, cell.Float32())
+	case cell.Kind != rowcodec.Bytes: // which a DECIMAL is
+		return false
+	}
+	number, err := strconv.ParseFloat(cell.Text, int(s.bits))
+	return err == nil && (s.bits == 32 && put(target, float32(number)) || put(target, number))
 }

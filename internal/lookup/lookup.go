@@ -115,7 +115,7 @@ func (r Result) Set() *rowset.Set {
 // Read answers a query, fails as the query would have, or returns an outcome of stats.Bypass.
 func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.Outcome, error) {
 	read := readings.Get().(*reading)
-	defer readings.Put(read)
+	defer read.release()
 	// The second attempt is for when the first finds that the schema has changed.
 	for attempt := 0; ; attempt++ {
 		p, err := r.plan(ctx, q, call.Conn)
@@ -125,7 +125,8 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 		} else if p.reason != stats.None {
 			return Result{}, outcome, nil
 		}
-		*read = reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode}}
+		*read = reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode},
+			spare: read.spare, entries: read.entries[:0]}
 		result, err := read.run(ctx)
 		outcome.Reason, outcome.Missed = read.answer.Reason, read.answer.Missed
 		switch {
@@ -156,9 +157,19 @@ type reading struct {
 	ids     []rowkey.ID
 	entries []store.Entry
 	answer  readpath.Answer
-	// These back ids and entries in the usual lookup, of one key.
-	oneID    [1]rowkey.ID
-	oneEntry [1]store.Entry
+	// spare is the buffer for the call's keys.
+	spare []rowkey.ID
+}
+
+// maxPooled is the most keys whose buffers a pooled reading keeps.
+const maxPooled = 1024
+
+// release returns the reading to its pool, with empty buffers.
+func (r *reading) release() {
+	if cap(r.entries) <= maxPooled && cap(r.spare) <= maxPooled {
+		clear(r.entries)
+		readings.Put(r)
+	}
 }
 
 var readings = sync.Pool{New: func() any { return new(reading) }}
@@ -179,10 +190,11 @@ func (r *reading) run(ctx context.Context) (Result, error) {
 	if !r.filter.Accepts(r.args) {
 		return Result{}, r.bypass(stats.InexactCondition)
 	}
-	keys, err := r.keys.IDs(r.args, r.oneID[:0])
+	keys, err := r.keys.IDs(r.args, r.spare[:0])
 	if err != nil {
 		return Result{}, r.bypass(stats.InexactKey)
 	}
+	r.spare = keys
 	if r.index != nil {
 		err = r.fetchByIndex(ctx, keys)
 	} else {
@@ -218,10 +230,8 @@ func (r *reading) fetch(ctx context.Context, ids []rowkey.ID) error {
 	if len(ids) > 1 && !sortKeys(r.table.def.Key, ids, r.descending) {
 		return r.bypass(stats.UnknownOrder)
 	}
-	r.ids, r.oneEntry = ids, [1]store.Entry{}
-	if r.entries = r.oneEntry[:]; len(ids) != 1 {
-		r.entries = make([]store.Entry, len(ids))
-	}
+	ids = slices.Compact(ids)
+	r.ids, r.entries = ids, append(r.entries[:0], make([]store.Entry, len(ids))...)
 	var patches map[rowkey.ID]Patch
 	if overlay := r.table.rules.Overlay; overlay != nil && !r.table.reader.Shadow {
 		patches = overlay.Pending(ctx, r.table.def, ids)

@@ -3,7 +3,9 @@ package lookup
 import (
 	"context"
 	"database/sql/driver"
+	"maps"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,6 +44,8 @@ type pointers = map[rowkey.ID]rowkey.ID
 
 // fetchByIndex finds the rows that have the given values of the plan's index.
 func (r *reading) fetchByIndex(ctx context.Context, values []rowkey.ID) error {
+	slices.Sort(values)
+	values = slices.Compact(values)
 	found := r.knownPointers(ctx, values)
 	for _, distrust := range []bool{false, true} {
 		if distrust {
@@ -50,13 +54,7 @@ func (r *reading) fetchByIndex(ctx context.Context, values []rowkey.ID) error {
 		if err := r.loadPointers(ctx, values, found); err != nil {
 			return err
 		}
-		ids, distinct := make([]rowkey.ID, 0, len(found)), make(map[rowkey.ID]bool, len(found))
-		for _, id := range found {
-			if !distinct[id] {
-				ids, distinct[id] = append(ids, id), true
-			}
-		}
-		if err := r.fetch(ctx, ids); err != nil {
+		if err := r.fetch(ctx, slices.AppendSeq(make([]rowkey.ID, 0, len(found)), maps.Values(found))); err != nil {
 			return err
 		}
 		if verified, err := r.verify(found); verified || err != nil {

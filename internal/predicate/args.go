@@ -36,6 +36,16 @@ func (a Args) Value(operand statement.Operand) driver.Value {
 	return value
 }
 
+func (a Args) isInt(operand statement.Operand) bool {
+	if operand.Kind == statement.Param && operand.Index < len(a.Values) {
+		switch a.Values[operand.Index].(type) {
+		case int, uint:
+			return true
+		}
+	}
+	return false
+}
+
 // Count returns an operand that is a number of rows.
 func (a Args) Count(operand statement.Operand) (n int64, ok bool) {
 	switch v := a.Value(operand).(type) {

@@ -72,26 +72,25 @@ func (k *Keys) Tuple(args Args, n int, values []driver.Value) {
 	}
 }
 
-// IDs appends the distinct identities of the keys to ids, leaving out those that no row can have.
+// IDs appends the identities of the keys to ids, repeats included, leaving out those that no row can have.
 func (k *Keys) IDs(args Args, ids []rowkey.ID) ([]rowkey.ID, error) {
 	if k.Count > MaxKeys {
 		return nil, ErrTooMany
 	}
-	var seen map[rowkey.ID]struct{}
-	if k.Count > 1 {
-		seen, ids = make(map[rowkey.ID]struct{}, k.Count), slices.Grow(ids, k.Count)
-	}
+	ids = slices.Grow(ids, k.Count)
 	values := append(make([]driver.Value, 0, 4), make([]driver.Value, len(k.columns))...)
 	for n := range k.Count {
-		k.Tuple(args, n, values)
-		id, verdict := rowkey.Of(k.columns, values)
-		if verdict == rowkey.Unknown {
-			return nil, ErrInexact
+		// The usual key is an int, which would cost an allocation to convert.
+		if operand := k.terms[0].values[n%len(k.terms[0].values)]; len(values) == 1 && args.isInt(operand) {
+			values[0] = args.Values[operand.Index]
+		} else {
+			k.Tuple(args, n, values)
 		}
-		if _, repeated := seen[id]; verdict == rowkey.Exact && !repeated {
-			if ids = append(ids, id); seen != nil {
-				seen[id] = struct{}{}
-			}
+		switch id, verdict := rowkey.Of(k.columns, values); verdict {
+		case rowkey.Unknown:
+			return nil, ErrInexact
+		case rowkey.Exact:
+			ids = append(ids, id)
 		}
 	}
 	return ids, nil

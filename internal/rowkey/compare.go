@@ -1,6 +1,7 @@
 package rowkey
 
 import (
+	"cmp"
 	"database/sql/driver"
 	"strings"
 	"unicode/utf8"
@@ -11,6 +12,9 @@ import (
 // Compare returns the server's ascending order of two keys. known is false when it rests on a
 // rule of the collation that we do not have.
 func Compare(columns []*catalog.Column, a, b ID) (order int, known bool) {
+	if len(columns) == 1 && columns[0].Class == catalog.Integer && a >= "0" && b >= "0" { // digits need no parsing
+		return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(string(a), string(b))), true
+	}
 	for _, column := range columns {
 		p, restA, okA := a.next(column)
 		q, restB, okB := b.next(column)

@@ -18,12 +18,20 @@ type integer struct {
 // exactInDouble bounds the strings that name one integer: the server may compare them as doubles.
 const exactInDouble = 1 << 53
 
+func signed(v int64) integer {
+	if v < 0 {
+		return integer{true, -uint64(v)}
+	}
+	return integer{magnitude: uint64(v)}
+}
+
 func integerArgument(value driver.Value) (integer, bool) {
 	switch v := value.(type) {
+	case int:
+		return signed(int64(v)), true
 	case int64:
-		if v < 0 {
-			return integer{true, -uint64(v)}, true
-		}
+		return signed(v), true
+	case uint:
 		return integer{magnitude: uint64(v)}, true
 	case uint64:
 		return integer{magnitude: v}, true

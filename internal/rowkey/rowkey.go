@@ -1,7 +1,7 @@
 // Package rowkey turns a key into the identity of its row, for readers, writers and the binlog
 // daemon alike. Every spelling that the server takes for the same row gets the same ID, or none.
 //
-// Values are normalised driver values: nil, int64, uint64, bool, string or []byte. Any other is
+// Values are normalised driver values: nil, int, int64, uint, uint64, bool, string or []byte. Any other is
 // left to the server. Text is UTF-8 in both directions, so a connection must use utf8mb4. Under
 // the SQL mode PAD_CHAR_TO_FULL_LENGTH the server finds no short value in a NO PAD CHAR column, so
 // on such a connection an ID may select less than its row.
@@ -9,6 +9,7 @@ package rowkey
 
 import (
 	"database/sql/driver"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 	"unsafe"
@@ -45,6 +46,11 @@ const usualParts = 16
 func Of(columns []*catalog.Column, values []driver.Value) (ID, Verdict) {
 	if len(columns) == 0 || len(values) != len(columns) {
 		return "", Unknown
+	}
+	if column := columns[0]; len(columns) == 1 && column.Class == catalog.Integer { // the usual key, quickly
+		if n, ok := integerArgument(values[0]); ok && !n.negative && n.fits(column) {
+			return ID(strconv.FormatUint(n.magnitude, 10)), Exact
+		}
 	}
 	parts, possible := make([]part, 0, usualParts), true
 	for i, column := range columns {

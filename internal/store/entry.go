@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"time"
+	"unsafe"
 
 	"github.com/klauspost/compress/snappy"
 	"github.com/zeebo/xxh3"
@@ -113,7 +114,8 @@ func decode(id rowkey.ID, value string) Entry {
 		return corrupt
 	}
 	if value[atEncoding] == compressed {
-		packed := []byte(entry.Data)
+		// Neither buffer is written again, and copying them would double the cost of a large row.
+		packed := unsafe.Slice(unsafe.StringData(entry.Data), len(entry.Data))
 		if size, err := snappy.DecodedLen(packed); err != nil || size > maxDecompressed {
 			return corrupt
 		}
@@ -121,7 +123,7 @@ func decode(id rowkey.ID, value string) Entry {
 		if err != nil {
 			return corrupt
 		}
-		entry.Data = string(data)
+		entry.Data = unsafe.String(unsafe.SliceData(data), len(data))
 	}
 	return entry
 }

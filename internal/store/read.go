@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -19,11 +20,11 @@ type slotRead struct {
 }
 
 type place struct {
-	key   any
+	key   string
 	shard *shard
 	mget  *mget
 	// The positions of the slot and of its table's generations. The namespace's is always first.
-	slot, generation int
+	slot, generation int32
 }
 
 // mget is one bucket's part of a batch.
@@ -32,16 +33,18 @@ type mget struct {
 	args    []any
 	tables  []tableAt
 	command *redis.StringSliceCmd
+	// firstTable backs tables in the usual batch.
+	firstTable [1]tableAt
 }
 
 type tableAt struct {
 	shard      *shard
-	generation int
+	generation int32
 }
 
 // mergeReads returns one MGET a bucket for all the requests' slots, with each generation once.
 func mergeReads(requests []request) []redis.Cmder {
-	var mgets []*mget
+	mgets := make([]*mget, 0, 4)
 	keys := 0
 	for _, r := range requests {
 		if r.read != nil {
@@ -63,6 +66,7 @@ func mergeReads(requests []request) []redis.Cmder {
 			if p.mget == nil {
 				args := make([]any, 0, 3+max(1, keys/len(r.read.table.shards)))
 				p.mget = &mget{bucket: p.shard.bucket, args: append(args, "mget", p.shard.all)}
+				p.mget.tables = p.mget.firstTable[:0]
 				mgets = append(mgets, p.mget)
 			}
 			p.generation = p.mget.generationOf(p.shard)
@@ -78,12 +82,12 @@ func mergeReads(requests []request) []redis.Cmder {
 }
 
 // add appends a key and returns the position of its reply.
-func (m *mget) add(key any) int {
+func (m *mget) add(key any) int32 {
 	m.args = append(m.args, key)
-	return len(m.args) - 2
+	return int32(len(m.args) - 2)
 }
 
-func (m *mget) generationOf(s *shard) int {
+func (m *mget) generationOf(s *shard) int32 {
 	for _, t := range m.tables {
 		if t.shard == s {
 			return t.generation
@@ -119,9 +123,20 @@ func (t *Table) get(ctx context.Context, suffix string, ids []rowkey.ID, found f
 	if read.places = read.single[:]; len(ids) != 1 {
 		read.places = make([]place, len(ids))
 	}
+	size := 0
 	for i, id := range ids {
-		s := &t.shards[t.bucketOf(id)]
-		read.places[i] = place{key: s.key + ":" + string(id) + suffix, shard: s}
+		read.places[i].shard = &t.shards[t.bucketOf(id)]
+		size += len(read.places[i].shard.key) + len(":") + len(id) + len(suffix)
+	}
+	var keys strings.Builder // one allocation for all
+	keys.Grow(size)
+	for i, id := range ids {
+		p, start := &read.places[i], keys.Len()
+		keys.WriteString(p.shard.key)
+		keys.WriteByte(':')
+		keys.WriteString(string(id))
+		keys.WriteString(suffix)
+		p.key = keys.String()[start:]
 	}
 	err := t.space.store.reads.do(ctx, request{read: read, allowance: allowance(len(ids), t.entrySize.Load())})
 	if err != nil {
