@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	"gorm.io/gorm"
 	stock "gorm.io/gorm/callbacks"
@@ -25,6 +26,8 @@ import (
 type front struct {
 	engine *engine.Engine
 	root   *sql.DB
+	// outlines is replaced, never changed.
+	outlines atomic.Pointer[outlines]
 }
 
 // Install puts the cache into db. With lazily set, the database is not looked at until it is first
@@ -39,6 +42,7 @@ func Install(db *gorm.DB, e *engine.Engine, lazily bool) error {
 		place = &prepared.ConnPool
 	}
 	f := &front{engine: e}
+	f.outlines.Store(&outlines{})
 	switch inner := (*place).(type) {
 	case *sql.DB:
 		f.root = inner
@@ -102,11 +106,16 @@ func (f *front) query(db *gorm.DB) {
 	if db.Error != nil {
 		return
 	}
-	if stock.BuildQuerySQL(db); db.DryRun || db.Error != nil {
+	if db.DryRun {
+		stock.BuildQuerySQL(db)
+		return
+	}
+	text := f.build(db)
+	if text == nil {
 		return
 	}
 	stmt, r := db.Statement, f.routeOf(db, true)
-	answer, err := r.answer(stmt.Context, f.engine.Recognise(stmt.SQL.String()), stmt.Vars, stmt.Dest)
+	answer, err := r.answer(stmt.Context, text, stmt.Vars, stmt.Dest)
 	if err != nil {
 		_ = db.AddError(err)
 		return

@@ -74,10 +74,7 @@ func (f *Finder) predictable(stmt *gorm.Statement) bool {
 		}
 	}
 	return reflect.ValueOf(stmt.Callback().Query().Get("gorm:query")).Pointer() == reflect.ValueOf(new(front).query).Pointer() &&
-		!slices.ContainsFunc(f.model.QueryClauses, func(c clause.Interface) bool {
-			softDelete, ok := c.(gorm.SoftDeleteQueryClause)
-			return !ok || softDelete.ZeroValue.Valid
-		})
+		stockClauses(f.db, f.model)
 }
 
 // KeyWidth returns the number of columns in the model's primary key.

@@ -48,6 +48,7 @@ type Area struct {
 	Options
 	bound     atomic.Pointer[binding]
 	flights   flights
+	stores    stores
 	refreshes refreshes
 	// misses counts the fetches in a row that found nothing.
 	misses atomic.Int32

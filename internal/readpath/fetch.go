@@ -106,16 +106,28 @@ func (f *fetch) throughRedis() error {
 				return err
 			}
 		}
-		for _, other := range others {
-			if reason := other.wait(f.ctx, deadline); reason != stats.None {
-				return f.giveUp(reason)
-			}
+		if reason := f.await(others, deadline); reason != stats.None {
+			return f.giveUp(reason)
 		}
 		if f.pending() == nil {
 			return nil
 		}
 	}
 	return f.giveUp(stats.RowBusy)
+}
+
+// await waits for other callers' flights. It returns None when the slots are worth reading again.
+func (f *fetch) await(others []*flight, deadline time.Time) (reason stats.Reason) {
+	if others == nil {
+		return stats.None
+	}
+	f.flights.waiters.Add(1)
+	defer f.flights.waiters.Add(-1)
+	f.stores.hurry()
+	for i := 0; i < len(others) && reason == stats.None; i++ {
+		reason = others[i].wait(f.ctx, deadline)
+	}
+	return reason
 }
 
 func (f *fetch) giveUp(reason stats.Reason) error {
@@ -218,20 +230,11 @@ func (f *fetch) fill(own *flight, granted rows, leases []store.Grant, began time
 	}
 	keys, area := f.keys, f.Area
 	f.Counters.Loads.Add(1)
-	// The caller does not wait for the store. Whoever reads next waits for the flight, or the lease.
-	values, err := f.loadLeased(f.ctx, f.origin, slots, leases, began, func(fillings []store.Filling) {
-		own.retain()
-		put := func(ctx context.Context) {
-			reason := stats.None
-			if _, err := keys.Put(context.WithoutCancel(ctx), area.Policy.putOptions(), fillings); err != nil {
-				reason = stats.RedisUnavailable
-			}
-			own.release(reason)
-		}
-		if !area.Source.Tasks.Go(put) {
-			put(context.Background())
-		}
-	})
+	origin := f.origin
+	if leases[0].Settling > 0 {
+		origin = persistent{origin}
+	}
+	values, err := f.loadLeased(f.ctx, origin, slots, leases, began, func(fillings []store.Filling) { area.storeSoon(keys, fillings, own) })
 	if errors.Is(err, ErrUnsettled) {
 		return f.giveUp(stats.RowBusy)
 	} else if err == nil {
@@ -241,6 +244,19 @@ func (f *fetch) fill(own *flight, granted rows, leases []store.Grant, began time
 		}
 	}
 	return err
+}
+
+// persistent is an Origin for a row that has just been invalidated. If that is still locked, its
+// commit is on the way, and trying again is cheaper than a plain query for each caller who is waiting.
+type persistent struct{ Origin }
+
+func (p persistent) Load(ctx context.Context, ids []rowkey.ID, fill bool) (values []store.Value, err error) {
+	for range 3 {
+		if values, err = p.Origin.Load(ctx, ids, fill); !errors.Is(err, ErrUnsettled) {
+			break
+		}
+	}
+	return values, err
 }
 
 func (f *fetch) loadPlainly(pending rows) error {

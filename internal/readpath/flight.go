@@ -15,6 +15,8 @@ import (
 // They are not handed its result. They read the slot again, so a flight cannot make a read stale,
 // and its leader's cancellation or panic only makes one of them the next leader.
 type flights struct {
+	waiters atomic.Int32
+
 	mu    sync.Mutex
 	byRow map[rowkey.ID]seat
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -86,6 +87,9 @@ func (l *lane) drain(b *batch) {
 		err := l.send(context.Background(), b.requests)
 		b.err = err
 		close(b.done)
+		if err == nil {
+			runtime.Gosched() // the callers just woken may be back in time for the next batch
+		}
 		b = l.next(err)
 	}
 }

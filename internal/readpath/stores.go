@@ -1,0 +1,76 @@
+package readpath
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/stats"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// linger is how long the fills of a cold table collect, unless a reader is waiting for one.
+const linger = time.Millisecond
+
+// stores are loaded values on their way to Redis. Their callers do not wait for that: whoever reads
+// next waits for the flight, or the lease. Those that collect meanwhile share one script.
+type stores struct {
+	mu   sync.Mutex
+	open *storeBatch
+}
+
+type storeBatch struct {
+	keys     *store.Table
+	fillings []store.Filling
+	flights  []*flight
+	hurry    chan struct{}
+}
+
+// storeSoon settles leases in the background, and then releases the flight.
+func (a *Area) storeSoon(keys *store.Table, fillings []store.Filling, own *flight) {
+	own.retain()
+	s := &a.stores
+	s.mu.Lock()
+	b := s.open
+	first := b == nil || b.keys != keys
+	if first {
+		b = &storeBatch{keys: keys, hurry: make(chan struct{}, 1)}
+		s.open = b
+	}
+	b.fillings, b.flights = append(b.fillings, fillings...), append(b.flights, own)
+	s.mu.Unlock()
+	if first && !a.Source.Tasks.Go(func(ctx context.Context) { a.storeBatch(ctx, b) }) {
+		a.storeBatch(context.Background(), b)
+	}
+}
+
+func (a *Area) storeBatch(ctx context.Context, b *storeBatch) {
+	if a.misses.Load() >= coldMisses && a.flights.waiters.Load() == 0 {
+		select {
+		case <-time.After(linger):
+		case <-b.hurry:
+		}
+	}
+	s := &a.stores
+	s.mu.Lock()
+	if s.open == b {
+		s.open = nil
+	}
+	s.mu.Unlock()
+	reason := stats.None
+	if _, err := b.keys.Put(context.WithoutCancel(ctx), a.Policy.putOptions(), b.fillings); err != nil {
+		reason = stats.RedisUnavailable
+	}
+	for _, f := range b.flights {
+		f.release(reason)
+	}
+}
+
+// hurry ends the lingering, for a reader that is about to wait.
+func (s *stores) hurry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open != nil && len(s.open.hurry) == 0 {
+		s.open.hurry <- struct{}{}
+	}
+}
