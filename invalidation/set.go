@@ -1,7 +1,6 @@
 package invalidation
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/cacheplugin/cacheplugin/internal/catalog"
@@ -117,8 +116,7 @@ func (s *Set) changes() []store.Change {
 		return []store.Change{{Table: trust.Table}} // never cached: it only carries the schema's version
 	}
 	changes := make([]store.Change, 0, len(s.tables))
-	for _, name := range slices.Sorted(maps.Keys(s.tables)) {
-		t := s.tables[name]
+	for name, t := range s.tables {
 		changes = append(changes, store.Change{Table: name, Scope: t.scope, IDs: append(t.ids(), store.VersionID)})
 	}
 	return changes

@@ -75,15 +75,7 @@ func (t *Table) Acquire(ctx context.Context, options AcquireOptions, ids []rowke
 		return nil, errFull
 	}
 	groups := t.groups(len(ids), func(i int) rowkey.ID { return ids[i] })
-	calls := make([]call, len(groups))
-	for i, g := range groups {
-		calls[i] = acquireScript.call(t.shards[g.bucket].key, options.Stamp[:], options.Schema.in(g.bucket),
-			options.LeaseTime.Milliseconds(), options.Replace, epochBytes(options.Epoch), options.FilterAge.Milliseconds())
-		for _, row := range g.rows {
-			calls[i] = append(calls[i], string(ids[row]))
-		}
-	}
-	replies, err := acquireScript.run(ctx, s.fills(options.Bulk), calls, allowance(len(ids), t.entrySize.Load()))
+	replies, err := t.acquire(ctx, options, ids, groups)
 	if err != nil {
 		// Redis 6 wraps the error of a command in a script, so its prefix cannot be relied on.
 		if strings.Contains(err.Error(), "OOM command not allowed") {
@@ -114,6 +106,33 @@ func (t *Table) Acquire(ctx context.Context, options AcquireOptions, ids []rowke
 		}
 	}
 	return grants, nil
+}
+
+func (t *Table) acquire(ctx context.Context, options AcquireOptions, ids []rowkey.ID, groups []group) ([]reply, error) {
+	lane, extra := t.space.store.fills(options.Bulk), allowance(len(ids), t.entrySize.Load())
+	if len(ids) == 1 {
+		lone := &loneAcquire{shard: &t.shards[groups[0].bucket], options: options, id: ids[0]}
+		if err := lane.do(ctx, request{acquire: lone, allowance: extra}); err != nil {
+			return nil, err
+		}
+		if r, err := lone.reply(); !unknownScript(err) {
+			return []reply{r}, err
+		}
+	}
+	calls := make([]call, len(groups))
+	for i, g := range groups {
+		calls[i] = options.call(&t.shards[g.bucket])
+		for _, row := range g.rows {
+			calls[i] = append(calls[i], string(ids[row]))
+		}
+	}
+	return acquireScript.run(ctx, lane, calls, extra)
+}
+
+// call starts a call of the acquire script.
+func (o *AcquireOptions) call(s *shard) call {
+	return acquireScript.call(s.key, o.Stamp[:], o.Schema.in(s.number), o.LeaseTime.Milliseconds(), o.Replace,
+		epochBytes(o.Epoch), o.FilterAge.Milliseconds())
 }
 
 func epochBytes(epoch uint64) []byte { return binary.BigEndian.AppendUint64(nil, epoch) }

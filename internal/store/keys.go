@@ -30,7 +30,8 @@ type Namespace struct {
 }
 
 type bucket struct {
-	base string
+	number int
+	base   string
 	// all is the key of the namespace's generation, boxed once because every read sends it.
 	all any
 }
@@ -40,7 +41,7 @@ func (s *Store) Namespace(identity string) *Namespace {
 	n := &Namespace{store: s, identity: identity, buckets: make([]bucket, s.buckets)}
 	for i := range n.buckets {
 		base := fmt.Sprintf("%s:{%s.%d}:", s.prefix, identity, i)
-		n.buckets[i] = bucket{base: base, all: base + "|all"}
+		n.buckets[i] = bucket{number: i, base: base, all: base + "|all"}
 	}
 	return n
 }

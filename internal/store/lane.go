@@ -31,9 +31,10 @@ type lane struct {
 	}
 }
 
-// request is one caller's part of a batch: slots to read, or commands.
+// request is one caller's part of a batch: slots to read, a lease to take, or commands.
 type request struct {
 	read     *slotRead
+	acquire  *loneAcquire
 	commands []redis.Cmder
 	// allowance is the time that the request's size adds to the budget.
 	allowance time.Duration
@@ -125,7 +126,7 @@ func (l *lane) send(ctx context.Context, requests []request) (err error) {
 	for _, r := range requests {
 		budget += r.allowance
 	}
-	commands := mergeReads(requests)
+	commands := mergeAcquires(mergeReads(requests), requests)
 	for _, r := range requests {
 		commands = append(commands, r.commands...)
 	}

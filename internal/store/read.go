@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,8 +17,9 @@ var errShortReply = errors.New("the reply from Redis has the wrong length")
 type slotRead struct {
 	table  *Table
 	places []place
-	single [1]place // backs places for the usual lookup
 }
+
+var slotReads = sync.Pool{New: func() any { return new(slotRead) }}
 
 type place struct {
 	key   string
@@ -119,10 +121,8 @@ func (t *Table) readEntries(ctx context.Context, suffix string, stamp Stamp, ids
 }
 
 func (t *Table) get(ctx context.Context, suffix string, ids []rowkey.ID, found func(i int, value, all, generations string)) error {
-	read := &slotRead{table: t}
-	if read.places = read.single[:]; len(ids) != 1 {
-		read.places = make([]place, len(ids))
-	}
+	read := slotReads.Get().(*slotRead)
+	read.table, read.places = t, append(read.places[:0], make([]place, len(ids))...)
 	size := 0
 	for i, id := range ids {
 		read.places[i].shard = &t.shards[t.bucketOf(id)]
@@ -155,6 +155,8 @@ func (t *Table) get(ctx context.Context, suffix string, ids []rowkey.ID, found f
 		found(i, values[p.slot], values[0], values[p.generation])
 	}
 	t.noteSize(largest)
+	clear(read.places)
+	slotReads.Put(read) // only now: after an error, a batch may still be using it
 	return nil
 }
 

@@ -49,7 +49,7 @@ func (s *script) run(ctx context.Context, lane *lane, calls []call, allowance ti
 	}
 	var again []redis.Cmder
 	for i, command := range commands {
-		if err := command.Err(); err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
+		if unknownScript(command.Err()) {
 			commands[i] = redis.NewSliceCmd(ctx, append(call{"eval", s.source}, calls[i][2:]...)...)
 			again = append(again, commands[i])
 		}
@@ -69,6 +69,8 @@ func (s *script) run(ctx context.Context, lane *lane, calls []call, allowance ti
 	}
 	return replies, nil
 }
+
+func unknownScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
 
 // reply is a script's array, read from the front. Past its end it yields zero values.
 type reply []any

@@ -8,16 +8,15 @@ local FIRST_ID = 8
 
 -- The delete comes first, so that the writes below are let through when Redis is full.
 local doomed = {none_key}
-local settling, holder_keys = {}, {}
+local settling, holder_keys, settled = {}, nil, string.format('%d', now + delay)
 local function settle(name)
-  settling[#settling + 1] = now + delay
+  settling[#settling + 1] = settled
   settling[#settling + 1] = name
 end
 for i = FIRST_ID, #ARGV do
   local slot = table_key .. ':' .. ARGV[i]
   doomed[#doomed + 1] = slot
   doomed[#doomed + 1] = slot .. '|last'
-  holder_keys[#holder_keys + 1] = slot .. '|holders'
   settle(table_name .. ':' .. ARGV[i])
 end
 if scope == '3' then
@@ -38,9 +37,11 @@ end
 
 -- Adds members, scored by when they lapse, to a set that lives as long as any of them.
 local function add_lapsing(key, life, members)
-  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
   redis.call('ZADD', key, 'GT', unpack(members))
-  if redis.call('PTTL', key) < life then redis.call('PEXPIRE', key, 2 * life) end
+  local ending = redis.call('PTTL', key) < life
+  if ending then redis.call('PEXPIRE', key, 2 * life) end
+  -- Readers ignore lapsed members, so a small call only now and then (by its nonce) clears them away.
+  if ending or #members > 16 or string.byte(ARGV[1]) < 16 then redis.call('ZREMRANGEBYSCORE', key, '-inf', now) end
 end
 
 -- The second delete: whatever is stored while a name is settling expires when it has settled.
@@ -74,6 +75,10 @@ for _, key in ipairs({filter_key, building_key}) do
 end
 
 -- Holders stay listed until their leases end: the next writer cannot know that this one told them.
+if not holder_keys then
+  holder_keys = {}
+  for i = FIRST_ID, #ARGV do holder_keys[#holder_keys + 1] = table_key .. ':' .. ARGV[i] .. '|holders' end
+end
 local ends = {}
 for _, key in ipairs(holder_keys) do
   local holders = redis.call('ZRANGEBYSCORE', key, now, '+inf', 'WITHSCORES')
