@@ -1,6 +1,7 @@
 package callbacks
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"sync"
@@ -8,6 +9,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
@@ -53,6 +55,27 @@ type transaction struct {
 
 	mu     sync.Mutex
 	writes *invalidation.Tx // nil until needed, since the pool may be a replica's
+	// rows are the latest read's, whose errors reach the application without passing through us.
+	rows  *sql.Rows
+	ended error
+}
+
+// watch takes note of a read's outcome, and returns the error by which any read so far may have
+// ended the transaction. A nil transaction does nothing.
+func (t *transaction) watch(rows *sql.Rows, err error) (ended error) {
+	if t == nil {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.rows != nil && !rowset.EndsTransaction(err) {
+		err = t.rows.Err()
+	}
+	if rowset.EndsTransaction(err) {
+		t.ended = err
+	}
+	t.rows = cmp.Or(rows, t.rows)
+	return t.ended
 }
 
 func (t *transaction) tracker(cache *engine.Pool) *invalidation.Tx {

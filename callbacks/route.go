@@ -59,9 +59,9 @@ func (f *front) route(conn gorm.ConnPool) (r route) {
 	case *sql.DB: // from dbresolver, or a session that is older than the plugin
 		r.db = c
 	case *sql.Tx:
-		r.place, r.db = inOtherTx, owner(c)
+		r.place, r.db = inOtherTx, hidden[sql.DB](c, "db")
 	case *sql.Conn:
-		r.place, r.db = pinned, owner(c)
+		r.place, r.db = pinned, hidden[sql.DB](c, "db")
 	default:
 		if r.place = pinned; isTransaction(c) {
 			r.place = inOtherTx
@@ -82,11 +82,11 @@ func isTransaction(conn gorm.ConnPool) bool {
 	return ok
 }
 
-// owner returns the pool of a transaction or connection. There is no accessor; GORM does the same.
-func owner[T sql.Tx | sql.Conn](child *T) *sql.DB {
-	if child != nil {
-		if field := reflect.ValueOf(child).Elem().FieldByName("db"); field.IsValid() && field.Type() == reflect.TypeFor[*sql.DB]() {
-			return (*sql.DB)(field.UnsafePointer())
+// hidden returns a field for which database/sql has no accessor, or nil. GORM does the same.
+func hidden[F any, T sql.Tx | sql.Conn | sql.Row](owner *T, name string) *F {
+	if owner != nil {
+		if field := reflect.ValueOf(owner).Elem().FieldByName(name); field.IsValid() && field.Type() == reflect.TypeFor[*F]() {
+			return (*F)(field.UnsafePointer())
 		}
 	}
 	return nil

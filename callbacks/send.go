@@ -32,7 +32,7 @@ func (r *route) ExecContext(ctx context.Context, query string, args ...any) (sql
 	}
 	if cache == nil {
 		result, err := r.target.ExecContext(ctx, query, args...)
-		r.noteFailure(err)
+		r.tx.watch(nil, err)
 		return result, err
 	}
 	var result sql.Result
@@ -65,7 +65,7 @@ func (r *route) QueryRowContext(ctx context.Context, query string, args ...any) 
 		return r.front.engine.Replayer.Row(set, nil)
 	}
 	row := r.target.QueryRowContext(ctx, query, args...)
-	r.noteFailure(row.Err())
+	r.tx.watch(hidden[sql.Rows](row, "rows"), row.Err())
 	return row
 }
 
@@ -110,7 +110,7 @@ func (r *route) rows(ctx context.Context, a answer, args []any) (*sql.Rows, erro
 		return r.front.engine.Replayer.Rows(set)
 	}
 	rows, err := r.target.QueryContext(ctx, a.query, args...)
-	r.noteFailure(err)
+	r.tx.watch(rows, err)
 	return rows, err
 }
 
@@ -123,16 +123,6 @@ func (r *route) scan(db *gorm.DB, a answer, args []any) {
 	}
 	defer func() { _ = db.AddError(rows.Close()) }()
 	gorm.Scan(rows, db, 0)
-	r.noteFailure(rows.Err())
-}
-
-// noteFailure passes on the error of a read, which may have ended the transaction.
-func (r *route) noteFailure(err error) {
-	if err != nil && r.tx != nil {
-		if writes := r.tx.tracker(r.front.engine.Attached(r.source)); writes != nil {
-			writes.Failed(err)
-		}
-	}
 }
 
 // writesTo returns the cache that a text must be executed by, or nil if it is only to be sent.
@@ -179,7 +169,7 @@ func (t *target) Run(ctx context.Context) (sql.Result, error) { return t.run(ctx
 
 func newTarget(conn gorm.ConnPool, run runner) *target {
 	direct := conn
-	if prepared, ok := conn.(*gorm.PreparedStmtTX); ok {
+	for prepared, ok := direct.(*gorm.PreparedStmtTX); ok; prepared, ok = direct.(*gorm.PreparedStmtTX) {
 		direct = new(front).route(prepared.Tx).target
 	}
 	return &target{rowset.SQL{Handle: direct}, conn, run}
@@ -190,6 +180,7 @@ func (r *route) write(ctx context.Context, cache *engine.Pool, text *engine.Text
 	switch db, prepared := r.db, r.prepared; r.place {
 	case inOurTx:
 		w.Tx = r.tx.tracker(cache)
+		w.Tx.Failed(r.tx.watch(nil, nil))
 	case inOtherTx:
 		w.InOtherTx = true
 	case onPool:

@@ -141,7 +141,8 @@ type planner struct {
 	gapLocks bool
 }
 
-// afterRun adds the effects that are known only once a statement has succeeded.
+// afterRun adds the effects that are known only once a statement has succeeded. If it fails, all
+// that the statement can reach is retired.
 type afterRun func(sql.Result) error
 
 func (e *effects) planner(ctx context.Context, v *Invalidator, w Write, s *statement.Statement) *planner {
@@ -190,7 +191,8 @@ func (p *planner) assigned() (columns []*catalog.Column, known bool) {
 func (p *planner) query(text string, args []any, waits bool) (*rowset.Set, error) {
 	set, err := p.conn.Query(p.ctx, text, args, false)
 	number := rowset.ServerError(err)
-	if err != nil && (number == 0 || number == rowset.ErrDeadlock || number == rowset.ErrLockWaitTimeout && waits) {
+	declinedToWait := number == rowset.ErrLockWaitTimeout && !waits
+	if err != nil && (number == 0 || rowset.EndsTransaction(err) && !declinedToWait) {
 		return nil, err
 	}
 	if err != nil {

@@ -44,18 +44,15 @@ func (tx *Tx) execute(ctx context.Context, w Write, commits bool) error {
 	return tx.invalidator.fenced(ctx, w)
 }
 
-// Failed takes note of an error from any statement of the transaction. After a deadlock the server
-// has rolled it back, whether or not the application notices.
+// Failed takes note of an error from any statement of the transaction. After some, such as a deadlock,
+// the server has rolled it back, whether or not the application notices.
 func (tx *Tx) Failed(err error) {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	tx.failedLocked(err)
 }
 
-func (tx *Tx) failedLocked(err error) {
-	number := rowset.ServerError(err)
-	tx.ended = tx.ended || number == rowset.ErrDeadlock || number == rowset.ErrLockWaitTimeout
-}
+func (tx *Tx) failedLocked(err error) { tx.ended = tx.ended || rowset.EndsTransaction(err) }
 
 // run runs a write that cannot commit, and adds its effects.
 func (tx *Tx) run(ctx context.Context, w Write) (err error) {
@@ -75,7 +72,9 @@ func (tx *Tx) run(ctx context.Context, w Write) (err error) {
 	// A statement that fails is rolled back, or else loses its connection and so its transaction.
 	result, err := w.Target.Run(ctx)
 	if err == nil && after != nil {
-		err = after(result)
+		if err = after(result); err != nil { // the write stands, and the application may commit it
+			p.retireWritten(p.schema.Catalog, p.statement.Tables[0])
+		}
 	}
 	return err
 }

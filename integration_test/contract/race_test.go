@@ -209,10 +209,17 @@ func (f fleet) awaitStatements(text string, n int) {
 
 // After a deadlock the server has left the transaction, so later statements commit one by one.
 func TestWritesAfterAnIgnoredDeadlock(t *testing.T) {
-	for name, victim := range map[string]string{
-		"write":     "UPDATE items SET qty = 0 WHERE id = 2",
-		"condition": "UPDATE items SET qty = 0 WHERE sku = 'b'",
-		"read":      "SELECT * FROM items WHERE id = 2 FOR UPDATE",
+	scan := func(text string) func(*gorm.DB) error {
+		return func(tx *gorm.DB) error { return tx.Raw(text).Scan(&[]Item{}).Error }
+	}
+	// A range sends its columns before it meets the lock, so the error comes among the rows.
+	const ranged = "SELECT id FROM items WHERE id BETWEEN 2 AND 3 AND qty > 0 FOR UPDATE"
+	for name, victim := range map[string]func(*gorm.DB) error{
+		"write":     scan("UPDATE items SET qty = 0 WHERE id = 2"),
+		"condition": scan("UPDATE items SET qty = 0 WHERE sku = 'b'"),
+		"read":      scan("SELECT * FROM items WHERE id = 2 FOR UPDATE"),
+		"rows":      scan(ranged),
+		"row":       func(tx *gorm.DB) error { return tx.Raw(ranged).Row().Scan(new(int)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
@@ -225,7 +232,7 @@ func TestWritesAfterAnIgnoredDeadlock(t *testing.T) {
 			go func() {
 				done <- errors.Join(heavier.Exec("UPDATE items SET qty = 12 WHERE id = 1").Error, heavier.Commit().Error)
 			}()
-			err := tx.Raw(victim).Scan(&[]Item{}).Error
+			err := victim(tx)
 			if must(t, <-done); rowset.ServerError(err) != rowset.ErrDeadlock {
 				t.Fatalf("got %v, want a deadlock", err)
 			}

@@ -123,11 +123,26 @@ func (s *Set) read(rows *sql.Rows) error {
 
 // MySQL error numbers that the cache acts on.
 const (
+	errRecordChanged   = 1020 // MariaDB's innodb_snapshot_isolation
 	ErrNoSuchTable     = 1146
 	ErrLockWaitTimeout = 1205 // also what MariaDB's NOWAIT gives
+	errLockTableFull   = 1206
 	ErrDeadlock        = 1213
-	ErrLockNowait      = 3572
 )
+
+// Conflict reports whether the server rolled a transaction back for another's sake, so that trying
+// it again may well succeed.
+func Conflict(err error) bool {
+	number := ServerError(err)
+	return number == ErrDeadlock || number == errRecordChanged
+}
+
+// EndsTransaction reports whether the server may have rolled back the whole transaction with an
+// error, and not just the statement. For a timeout that depends on innodb_rollback_on_timeout.
+func EndsTransaction(err error) bool {
+	number := ServerError(err)
+	return Conflict(err) || number == errLockTableFull || number == ErrLockWaitTimeout
+}
 
 // ServerError returns the number of an error that the server sent. It is zero for any other, after
 // which nobody knows whether the statement ran.

@@ -58,7 +58,7 @@ func (q *Queue) consume(ctx context.Context) {
 }
 
 func contended(err error) bool {
-	return errors.Is(err, errNotOurTurn) || rowset.ServerError(err) == rowset.ErrDeadlock
+	return errors.Is(err, errNotOurTurn) || rowset.Conflict(err)
 }
 
 // loggable leaves out MySQL's message, which can quote a row.
