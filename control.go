@@ -25,13 +25,7 @@ func WithSkip(ctx context.Context) context.Context {
 // WithObserver returns a context whose queries tell observe how they were answered, and if not from
 // the cache, why not. It is called on the query's goroutine, before a bypassed query is sent.
 func WithObserver(ctx context.Context, observe func(Outcome)) context.Context {
-	return engine.WithControls(ctx, func(c *engine.Controls) {
-		if outer := c.Observe; outer != nil {
-			c.Observe = func(o Outcome) { observe(o); outer(o) }
-		} else {
-			c.Observe = observe
-		}
-	})
+	return engine.WithControls(ctx, func(c *engine.Controls) { c.AddObserver(observe) })
 }
 
 // WithFallback returns a context whose lookups into a *T yield a shallow copy of value when the row

@@ -92,7 +92,8 @@ func OnTable(table string) Dependency { return Dependency{Table: table} }
 
 // Get returns the value of a key, calling load on one instance if it is not cached. Calls for one key
 // must give the same dependencies. A value in use is loaded again before it expires, by calling load
-// in the background with a context of its own.
+// in the background with a context of its own. The context that load is given has no fallback, and
+// if a read made with it is LastKnown or a Fallback, then so is the value, which is not cached.
 func (v *Values[V]) Get(ctx context.Context, key string, load func(context.Context) (V, error), dependencies ...Dependency) (value V, err error) {
 	controls := engine.ControlsOf(ctx)
 	began := v.engine.Stopwatch(controls)

@@ -18,6 +18,15 @@ type Controls struct {
 	Fallback reflect.Value
 }
 
+// AddObserver has observe called before the observers that there are.
+func (c *Controls) AddObserver(observe func(stats.Outcome)) {
+	if outer := c.Observe; outer != nil {
+		c.Observe = func(o stats.Outcome) { observe(o); outer(o) }
+	} else {
+		c.Observe = observe
+	}
+}
+
 type controlsKey struct{}
 
 var noControls Controls

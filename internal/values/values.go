@@ -13,8 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
 
@@ -95,17 +97,47 @@ type origin struct {
 	depth  int
 }
 
+// standIn is the error of a load that read a last-known or fallback answer. Its value will do for
+// the caller, but being an error keeps it out of the cache.
+type standIn struct {
+	value  store.Value
+	source stats.Source
+}
+
+func (s *standIn) Error() string { return "a value was made of a " + s.source.String() + " answer" }
+
 func (o *origin) Load(ctx context.Context, _ []rowkey.ID, _ bool) ([]store.Value, error) {
+	var degraded atomic.Pointer[stats.Source]
+	ctx = engine.WithControls(ctx, func(c *engine.Controls) {
+		c.Fallback = reflect.Value{} // the caller's stands in for the value, not for its parts
+		c.AddObserver(func(read stats.Outcome) {
+			if read.Source == stats.LastKnown || read.Source == stats.Fallback {
+				degraded.Store(new(read.Source))
+			}
+		})
+	})
 	data, present, err := o.load(context.WithValue(ctx, depthKey{}, o.depth+1))
-	value := store.Value{Kind: store.Absent, Data: o.tokens + data}
+	value := store.Value{Kind: store.Absent, Data: data}
 	if present {
 		value.Kind = store.Present
 	}
+	if from := degraded.Load(); from != nil && err == nil {
+		err = &standIn{value, *from}
+	}
+	value.Data = o.tokens + data
 	return []store.Value{value}, err
 }
 
 // Get returns a value and how it was come by.
 func (s *Set) Get(ctx context.Context, key string, load Loader, dependencies []Dependency) (store.Value, stats.Outcome, error) {
+	value, outcome, err := s.get(ctx, key, load, dependencies)
+	if made, ok := errors.AsType[*standIn](err); ok {
+		return made.value, stats.Outcome{Table: outcome.Table, Source: made.source}, nil
+	}
+	return value, outcome, err
+}
+
+func (s *Set) get(ctx context.Context, key string, load Loader, dependencies []Dependency) (store.Value, stats.Outcome, error) {
 	depth, _ := ctx.Value(depthKey{}).(int)
 	area := s.area(depth)
 	outcome := stats.Outcome{Table: area.Name, Source: stats.Database, Reason: stats.RowBusy}
