@@ -6,18 +6,37 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cacheplugin/cacheplugin/internal/lookup"
 	"github.com/cacheplugin/cacheplugin/internal/source"
 )
 
 // Detach ends the background work for db, and forgets it. Writes that are under way can still use its Pool.
 func (e *Engine) Detach(db *sql.DB) error {
 	e.attaching.Lock()
-	defer e.attaching.Unlock()
-	pool, attached := e.pools.LoadAndDelete(db)
-	if !attached || e.closed.Load() {
+	found, attached := e.pools.LoadAndDelete(db)
+	closed := e.closed.Load()
+	e.attaching.Unlock()
+	if !attached {
 		return nil
 	}
-	return pool.(*Pool).close()
+	pool := found.(*Pool)
+	defer e.forget(pool.Reader)
+	if closed {
+		return nil
+	}
+	return pool.close()
+}
+
+// forget removes a Reader's plans from the texts, which all pools share.
+func (e *Engine) forget(reader *lookup.Reader) {
+	for text := range e.texts.Values() {
+		text.Forget(reader)
+	}
+	for i := range e.recent {
+		if text := e.recent[i].Load(); text != nil {
+			text.Forget(reader)
+		}
+	}
 }
 
 // PoolWith returns a pool of the one attached database that has a table, where the empty name is in all.

@@ -59,6 +59,9 @@ type Engine struct {
 	closed atomic.Bool
 	pools  sync.Map // *sql.DB to *Pool
 
+	// closing makes a second Close wait for the first.
+	closing sync.Mutex
+	// attaching must not be held while waiting for a pool's tasks: they run loaders, which may attach.
 	attaching sync.Mutex
 	refusals  map[*sql.DB]refusal
 }
@@ -147,16 +150,19 @@ func (e *Engine) Closed() bool { return e.closed.Load() }
 // Close ends all background work. Reads go to the database from now on. Writes are still
 // invalidated, since other instances depend on that.
 func (e *Engine) Close() error {
+	e.closing.Lock()
+	defer e.closing.Unlock()
 	e.attaching.Lock()
-	defer e.attaching.Unlock()
-	if e.closed.Swap(true) {
+	closed, pools := e.closed.Swap(true), e.Pools()
+	e.attaching.Unlock()
+	if closed {
 		return nil
 	}
 	if e.Local != nil {
 		e.Local.Close()
 	}
 	var errs []error
-	for _, pool := range e.Pools() {
+	for _, pool := range pools {
 		errs = append(errs, pool.close())
 	}
 	e.Store.Close()

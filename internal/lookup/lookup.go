@@ -65,6 +65,9 @@ type Query struct {
 	plans     sync.Map // *Reader to *plan
 }
 
+// Forget drops what a Reader has worked out, which would keep that Reader in memory.
+func (q *Query) Forget(r *Reader) { q.plans.Delete(r) }
+
 // Call is one execution of a Query.
 type Call struct {
 	Args []any
@@ -118,12 +121,19 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 	defer read.release()
 	// The second attempt is for when the first finds that the schema has changed.
 	for attempt := 0; ; attempt++ {
-		p, err := r.plan(ctx, q, call.Conn)
+		recovering := r.Source.Recovering()
+		p, err := r.plan(ctx, q, call.Conn, recovering)
+		if recovering && p.table != nil && p.table.rules.Overlay != nil { // only the cache shows queued writes
+			recovering = false
+			p, err = r.plan(ctx, q, call.Conn, false)
+		}
 		outcome := stats.Outcome{Table: p.name, Source: stats.Bypass, Reason: p.reason, Detail: p.detail}
 		if err != nil {
 			return Result{}, stats.Outcome{Table: p.name, Source: stats.Database}, err
 		} else if p.reason != stats.None {
 			return Result{}, outcome, nil
+		} else if recovering {
+			return p.table.passOn(ctx, q, call)
 		}
 		*read = reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode},
 			spare: read.spare, entries: read.entries[:0]}

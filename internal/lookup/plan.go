@@ -54,12 +54,15 @@ func tableOf(schema *source.Schema, s *statement.Statement) *catalog.Table {
 }
 
 // plan returns the query's plan, which is never nil. An error is one that the query would meet too.
-func (r *Reader) plan(ctx context.Context, q *Query, conn rowset.Querier) (*plan, error) {
-	s := q.Statement
-	if _, ours := r.Source.LastSchema().Canonical(s.Tables[0]); !ours {
+// While recovering, the plan is for the last schema.
+func (r *Reader) plan(ctx context.Context, q *Query, conn rowset.Querier, recovering bool) (_ *plan, err error) {
+	s, schema := q.Statement, r.Source.LastSchema()
+	if _, ours := schema.Canonical(s.Tables[0]); !ours {
 		return new(plan).refuse(stats.UnknownTable, ""), nil
 	}
-	schema, err := r.Source.Schema(ctx)
+	if !recovering {
+		schema, err = r.Source.Schema(ctx)
+	}
 	if known, ok := q.plans.Load(r); ok && err == nil && known.(*plan).catalog == schema.Catalog {
 		return known.(*plan), nil
 	}

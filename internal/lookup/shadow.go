@@ -14,7 +14,7 @@ import (
 // was a hit and differs.
 func (r *reading) shadow(ctx context.Context, q *Query, cached Result, cacheErr error) (Result, stats.Outcome, error) {
 	outcome, view := stats.Outcome{Table: r.name, Source: stats.Database, Reason: stats.Shadow}, r.view()
-	set, err := view.origin.through(r.call.Conn).conn.Query(ctx, q.Text, r.call.Args, r.call.Prepared)
+	set, err := r.table.ask(ctx, q, r.call)
 	if err != nil {
 		return Result{}, outcome, err
 	}

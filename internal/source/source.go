@@ -152,6 +152,25 @@ func (s *Source) Schema(ctx context.Context) (*Schema, error) {
 	return s.reload(ctx, s.current)
 }
 
+// Recovering reports whether the schema awaits a reload only because Redis has been away, and then
+// starts that in the background. Until it is done, the schema may lack DDL of which Redis knows
+// nothing either, so a caller that does not wait for it must not use the cache.
+func (s *Source) Recovering() bool {
+	if schema := s.schema.Load(); s.current(schema) || schema.outdated != s.outdated.Load() {
+		return false
+	}
+	select {
+	case s.loading <- struct{}{}:
+		// A failure is tried again by the next caller.
+		if s.current(s.schema.Load()) || !s.Tasks.Go(func(ctx context.Context) { _ = s.load(ctx) }) {
+			<-s.loading
+			return false
+		}
+	default:
+	}
+	return true
+}
+
 // LastSchema returns the schema as last loaded.
 func (s *Source) LastSchema() *Schema { return s.schema.Load() }
 
@@ -190,6 +209,7 @@ func (s *Source) reloadIfDue(ctx context.Context) {
 	old := s.schema.Load()
 	due := time.Since(old.loaded) >= reloadInterval
 	if !s.suspect.Swap(false) && !due {
+		_, _ = s.Schema(ctx) // so that the next caller need not wait for it
 		return
 	}
 	fresh, err := s.reload(ctx, func(*Schema) bool { return false })
@@ -207,32 +227,52 @@ func (s *Source) reloadIfDue(ctx context.Context) {
 	}
 }
 
-// reload loads the schema, unless the one there is good enough once it is this caller's turn.
+// reload loads the schema, unless the one there is good enough once it is this caller's turn. The
+// load outlives ctx, or callers with deadlines shorter than a load would never see one finish.
 func (s *Source) reload(ctx context.Context, good func(*Schema) bool) (*Schema, error) {
 	select {
 	case s.loading <- struct{}{}:
-		defer func() { <-s.loading }()
 	case <-ctx.Done():
 		return s.schema.Load(), ctx.Err()
 	}
-	old := s.schema.Load()
-	if good(old) {
+	if old := s.schema.Load(); good(old) {
+		<-s.loading
 		return old, nil
 	}
+	done := make(chan error, 1)
+	if !s.Tasks.Go(func(ctx context.Context) { done <- s.load(ctx) }) {
+		err := s.load(ctx)
+		return s.schema.Load(), err
+	}
+	select {
+	case err := <-done:
+		if err != nil && s.Tasks.Closed() { // Close cut it short
+			return s.reload(ctx, good)
+		}
+		return s.schema.Load(), err
+	case <-ctx.Done():
+		return s.schema.Load(), ctx.Err()
+	}
+}
+
+// load replaces the schema, and ends the turn that its caller has taken in s.loading.
+func (s *Source) load(ctx context.Context) error {
+	defer func() { <-s.loading }()
+	old := s.schema.Load()
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	state, outdated := s.Trust.State(), s.outdated.Load()
 	version, _ := state.Space.SchemaVersion(ctx) // without one, the next script asks for a reload
 	fresh, err := s.describe(ctx)
 	if err != nil {
-		return old, err
+		return err
 	}
 	if fresh.Fingerprint == old.Fingerprint && fresh.Settings == old.Settings {
 		fresh.Catalog = old.Catalog
 	}
 	fresh.Version, fresh.era, fresh.outdated = version, eraOf(state), outdated
 	s.schema.Store(fresh)
-	return fresh, nil
+	return nil
 }
 
 func (s *Source) describe(ctx context.Context) (*Schema, error) {

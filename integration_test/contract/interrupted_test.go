@@ -1,0 +1,104 @@
+package contract_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"gorm.io/gorm"
+
+	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+)
+
+// MariaDB rolls back a transaction that locks a row which is newer than its snapshot.
+func TestWritesAfterASnapshotConflict(t *testing.T) {
+	for name, victim := range map[string]string{
+		"write":     "UPDATE items SET qty = 0 WHERE id = 2",
+		"condition": "UPDATE items SET qty = 0 WHERE sku = 'b'",
+		"read":      "SELECT * FROM items WHERE id = 2 FOR UPDATE",
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, setup := newFleet(t), steady()
+			var version string
+			if must(t, f.Plain.Raw("SELECT VERSION()").Scan(&version).Error); !strings.Contains(version, "MariaDB") {
+				t.Skip("only MariaDB has innodb_snapshot_isolation")
+			}
+			setup.DSN = func(c *mysql.Config) { c.Params = map[string]string{"innodb_snapshot_isolation": "ON"} }
+			f.writer = f.Instance(setup)
+			tx := f.writer.Begin()
+			defer tx.Rollback()
+			must(t, tx.Find(&[]Item{}).Error)
+			f.Exec("UPDATE items SET qty = 21 WHERE id = 2")
+			if err := tx.Exec(victim).Error; rowset.ServerError(err) != 1020 {
+				t.Fatalf("got %v, want a conflict", err)
+			}
+			f.changes(func(*gorm.DB) error { return tx.Exec("UPDATE items SET qty = 31 WHERE id = 3").Error }, item(3))
+		})
+	}
+}
+
+func TestContextEndsJustAfterAnUpsert(t *testing.T) {
+	f := newFleet(t)
+	writer, tap := tapped(f.Env, steady())
+	f.changes(func(*gorm.DB) error {
+		tx := writer.Begin()
+		ctx, cancel := context.WithCancel(t.Context())
+		var err error
+		resume := tap.hold(t, "@@auto_increment_increment", false, func() {
+			err = tx.WithContext(ctx).Exec("INSERT INTO items (sku, qty) VALUES ('a', 11), ('z', 1) ON DUPLICATE KEY UPDATE qty = VALUES(qty)").Error
+		})
+		cancel()
+		if resume(); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+		return tx.Commit().Error
+	}, item(1))
+}
+
+// probeText is in the last query of a reload.
+const probeText = "@@sql_select_limit"
+
+func TestReloadOutlivesItsCaller(t *testing.T) {
+	f := newFleet(t)
+	in, tap := tapped(f.Env, steady())
+	f.Exec("CREATE TABLE fresh (id INT PRIMARY KEY)")
+	ctx, cancel := context.WithCancel(t.Context())
+	resume := tap.hold(t, probeText, false, func() { _ = in.Cache.InvalidateTable(ctx, "fresh") })
+	tap.take("")
+	cancel()
+	resume()
+	must(t, in.Cache.InvalidateTable(t.Context(), "fresh"))
+	if again := tap.take(probeText); again != nil {
+		t.Fatal("the catalog was loaded again")
+	}
+}
+
+func TestLookupsDoNotWaitForTheReloadAfterAnOutage(t *testing.T) {
+	f := newFleet(t)
+	in, tap := tapped(f.Env, steady())
+	bySKU := rows("items", "sku = 'a'")
+	in.Warm(f.same(bySKU))
+	// As after an outage: there is a new epoch, and Redis has not heard of the DDL.
+	f.Exec("ALTER TABLE items DROP INDEX sku", "UPDATE items SET sku = 'a' WHERE id = 2")
+	held, release := context.WithTimeout(t.Context(), 20*time.Second)
+	defer release()
+	resume := tap.hold(t, probeText, false, func() {
+		f.Exec("UPDATE cacheplugin_state SET epoch = epoch + 1")
+		<-held.Done()
+	})
+	for _, q := range []query{bySKU, item(2), item(2)} {
+		var got cacheplugin.Outcome
+		f.same(q)(in.WithContext(cacheplugin.WithObserver(held, func(o cacheplugin.Outcome) { got = o })))
+		if got.Source != cacheplugin.Database {
+			t.Errorf("got %v, want a miss", got)
+		}
+	}
+	release()
+	resume()
+	in.Warm(f.same(item(2)))
+	f.wantBypass(in, "no_key", bySKU)
+}
