@@ -83,7 +83,7 @@ func (f *Finder) KeyWidth() int { return len(f.model.PrimaryFields) }
 // Find fills dest, which points to a model or a slice of them, and returns the number of rows. The
 // arguments are the keys one after another.
 func (f *Finder) Find(ctx context.Context, dest any, args []any) (int64, error) {
-	if f.route == nil || f.chain.Len() != f.chainLength || len(args) > maxPrebuilt {
+	if f.route == nil || f.chain.Len() != f.chainLength || len(args) > maxPrebuilt || slices.ContainsFunc(args, writesOwnSQL) {
 		found := f.build(f.db.WithContext(ctx), args).Find(dest)
 		return found.RowsAffected, found.Error
 	}
@@ -113,6 +113,15 @@ func (f *Finder) Find(ctx context.Context, dest any, args []any) (int64, error) 
 	}
 	stock.AfterQuery(db)
 	return db.RowsAffected, db.Error
+}
+
+// writesOwnSQL reports whether GORM asks a key for its SQL, instead of binding it.
+func writesOwnSQL(key any) bool {
+	switch key.(type) {
+	case gorm.Valuer, clause.Expression:
+		return true
+	}
+	return false
 }
 
 func (f *Finder) build(db *gorm.DB, args []any) *gorm.DB {
