@@ -135,17 +135,6 @@ func (r Row) Cell(position int) (cell Cell) {
 	return cell
 }
 
-// Valid reports whether the row is exactly width well-formed values.
-func (r Row) Valid(width int) bool {
-	var cell Cell
-	for range width {
-		if r = r.Next(&cell); cell.Kind == Invalid {
-			return false
-		}
-	}
-	return r == ""
-}
-
 // Int returns the value of an Int.
 func (c *Cell) Int() int64 { return int64(c.bits>>1) ^ -int64(c.bits&1) }
 

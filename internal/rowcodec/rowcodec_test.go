@@ -41,13 +41,8 @@ func FuzzRoundTrip(f *testing.F) {
 		if got := decode(row); !ok || describe(got) != describe(values) {
 			t.Fatalf("got %v, want %v", got, values)
 		}
-		for width := range len(values) + 2 {
-			if row.Valid(width) != (width == len(values)) {
-				t.Errorf("Valid(%d) is wrong", width)
-			}
-		}
 		for cut := range min(len(row), 256) {
-			if row[:cut].Valid(len(values)) {
+			if len(decode(row[:cut])) == len(values) {
 				t.Errorf("the first %d bytes are valid", cut)
 			}
 		}
@@ -65,7 +60,7 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("a cell of kind %d follows the end", cell.Kind)
 		}
 		again, ok := Encode(values)
-		if !ok || !again.Valid(len(values)) || describe(decode(again)) != describe(values) {
+		if !ok || describe(decode(again)) != describe(values) {
 			t.Errorf("%v does not survive encoding", values)
 		}
 	})
