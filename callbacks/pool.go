@@ -60,21 +60,30 @@ type transaction struct {
 	ended error
 }
 
-// watch takes note of a read's outcome, and returns the error by which any read so far may have
-// ended the transaction. A nil transaction does nothing.
-func (t *transaction) watch(rows *sql.Rows, err error) (ended error) {
+// watch takes note of a read's outcome. A nil transaction does nothing.
+func (t *transaction) watch(rows *sql.Rows, err error) {
 	if t == nil {
-		return nil
+		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.rows != nil && !rowset.EndsTransaction(err) {
-		err = t.rows.Err()
-	}
-	if rowset.EndsTransaction(err) {
+	if t.ended = t.endedLocked(); rowset.EndsTransaction(err) {
 		t.ended = err
 	}
 	t.rows = cmp.Or(rows, t.rows)
+}
+
+// failure returns the error by which a read may have ended the transaction, if there was one.
+func (t *transaction) failure() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.endedLocked()
+}
+
+func (t *transaction) endedLocked() error {
+	if t.rows != nil && rowset.EndsTransaction(t.rows.Err()) {
+		return t.rows.Err()
+	}
 	return t.ended
 }
 

@@ -180,7 +180,7 @@ func (r *route) write(ctx context.Context, cache *engine.Pool, text *engine.Text
 	switch db, prepared := r.db, r.prepared; r.place {
 	case inOurTx:
 		w.Tx = r.tx.tracker(cache)
-		w.Tx.Failed(r.tx.watch(nil, nil))
+		w.Tx.Failed(r.tx.failure())
 	case inOtherTx:
 		w.InOtherTx = true
 	case onPool:
