@@ -89,7 +89,7 @@ type Policy struct {
 	// KeepLastKnown is how long past its expiry a row is kept, to be served if the database fails. The
 	// Outcome's source is then LastKnown. It doubles the table's size in Redis, and is off by default.
 	KeepLastKnown time.Duration
-	// CompressAbove is the size in bytes above which rows are compressed. The default is 4 KiB.
+	// CompressAbove is the size in bytes above which rows are compressed. The default is 64 KiB.
 	CompressAbove int
 	// MaxRowBytes is the size above which a row is not cached. The default is 1 MiB.
 	MaxRowBytes int

@@ -22,7 +22,7 @@ var (
 // WriteBehindOptions configures a Queue.
 type WriteBehindOptions struct {
 	// BatchSize is the most writes in one transaction, and the length at which the queue is applied
-	// without waiting for the Interval. The default is 1,000.
+	// without waiting for the Interval. The default is 5,000.
 	BatchSize int
 	// Interval is the time between batches that are not full. The default is 100 ms.
 	Interval time.Duration

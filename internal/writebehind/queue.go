@@ -48,7 +48,7 @@ type Queue struct {
 
 // Open starts a consumer of a table's queue, and returns the means to write to it.
 func (s *Service) Open(ctx context.Context, table string, options Options) (*Queue, error) {
-	options.BatchSize, options.MaxQueued = cmp.Or(options.BatchSize, 1000), cmp.Or(options.MaxQueued, 100_000)
+	options.BatchSize, options.MaxQueued = cmp.Or(options.BatchSize, 5000), cmp.Or(options.MaxQueued, 100_000)
 	options.Interval = cmp.Or(options.Interval, 100*time.Millisecond)
 	if options.BatchSize < 0 || options.BatchSize > predicate.MaxKeys || options.MaxQueued < 0 || options.Interval < 0 {
 		return nil, fmt.Errorf("a queue's BatchSize must be from 0 to %d, and its Interval and MaxQueued not negative", predicate.MaxKeys)
