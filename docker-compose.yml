@@ -21,7 +21,7 @@ services:
 
   redis:
     image: redis:8
-    command: [redis-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, volatile-lru]
+    command: [redis-server, --protected-mode, "no", --save, "", --maxmemory, 256mb, --maxmemory-policy, volatile-lru]
     ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
     healthcheck:
       test: [CMD, redis-cli, ping]
