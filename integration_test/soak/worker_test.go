@@ -53,7 +53,7 @@ func work(encoded string) {
 	client := redis.NewUniversalClient(&redis.UniversalOptions{
 		Addrs: j.Redis,
 		// Faults make the pools grow to their limit, and with the usual buffers that would pass for a leak.
-		ReadBufferSize: 2048, WriteBufferSize: 2048,
+		ReadBufferSize: 2048, WriteBufferSize: 2048, PipelineReadBufferSize: 2048, PipelineWriteBufferSize: 2048,
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, cmp.Or(j.Routes[addr], addr))
 		},
