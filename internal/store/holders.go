@@ -48,6 +48,10 @@ func (n *Namespace) lossWait() int64 {
 	return 0
 }
 
+// Unreachable notes that Redis has been failing for a lease. If it comes back empty, the leases that it
+// has forgotten will have ended, and writers who stalled at the outage need not stall again.
+func (n *Namespace) Unreachable() { n.marked.Store(false) }
+
 // Revocation names local copies to drop.
 type Revocation struct {
 	Namespace string      `json:"n"`

@@ -123,6 +123,8 @@ func (m *Monitor) checkRedis(ctx context.Context) {
 	defer m.mu.Unlock()
 	if m.mu.redisErr = err; err == nil {
 		m.mu.redis, m.mu.redisChecked = identity, began
+	} else if state := m.State(); state != nil && began.Sub(m.mu.redisChecked) > store.Lease {
+		state.Space.Unreachable()
 	}
 	if began.Sub(m.mu.lastBeat) > store.Lease/2 {
 		m.mu.beats = 0 // this process was paused, so the read has not had its chance
