@@ -32,7 +32,7 @@ func TestAllowsOnlyWhatTheContractDoes(t *testing.T) {
 		})
 		time.Sleep(store.Lease - 1)
 		want(true, "a stale read within the lease", l.Begin(1), map[int]int64{1: 4})
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		want(false, "a stale read after the lease", l.Begin(1), map[int]int64{1: 4})
 	})
 }
