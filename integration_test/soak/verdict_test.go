@@ -56,7 +56,8 @@ func (s *soak) judge() {
 		s.ledger.Checked.Load(), s.ledger.Excused.Load(), s.outside.byDaemon, s.outside.byTTL)
 }
 
-// wantFlat compares the medians of the soak's second and last quarters. The first is its warm-up.
+// wantFlat compares the median of the soak's last quarter with the higher of its first two, since
+// pools open and close connections as faults come and go.
 func (s *soak) wantFlat(w *worker, what string, slack uint64, measure func(report) uint64) {
 	reports := w.lives[0]
 	var medians [4]uint64
@@ -70,7 +71,7 @@ func (s *soak) wantFlat(w *worker, what string, slack uint64, measure func(repor
 		}
 	}
 	s.Logf("%s: %s by quarter: %v", w.name, what, medians)
-	if medians[3] > medians[1]+medians[1]/10+slack {
+	if early := max(medians[0], medians[1]); medians[3] > early+early/10+slack {
 		s.Errorf("%s: %s grew", w.name, what)
 	}
 }
