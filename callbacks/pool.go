@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"sync"
+	"sync/atomic"
 
 	"gorm.io/gorm"
 
@@ -48,10 +49,13 @@ func (p *pool) QueryRowContext(ctx context.Context, query string, args ...any) *
 
 // transaction implements gorm.Tx, and invalidates its writes just before it commits.
 type transaction struct {
-	*sql.Tx
+	// Tx is a *sql.Tx, less the methods by which a statement could pass unseen.
+	gorm.Tx
 	pool    *pool
 	ctx     context.Context
 	options *sql.TxOptions
+	// byHand is set once the application has a statement that it can run without our knowing.
+	byHand atomic.Bool
 
 	mu     sync.Mutex
 	writes *invalidation.Tx // nil until needed, since the pool may be a replica's
@@ -73,13 +77,7 @@ func (t *transaction) watch(rows *sql.Rows, err error) {
 	t.rows = cmp.Or(rows, t.rows)
 }
 
-// failure returns the error by which a read may have ended the transaction, if there was one.
-func (t *transaction) failure() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.endedLocked()
-}
-
+// endedLocked returns the error by which a read may have ended the transaction, if there was one.
 func (t *transaction) endedLocked() error {
 	if t.rows != nil && rowset.EndsTransaction(t.rows.Err()) {
 		return t.rows.Err()
@@ -87,13 +85,44 @@ func (t *transaction) endedLocked() error {
 	return t.ended
 }
 
+// tracker returns the transaction's writes, told of all that has happened around them. With a nil
+// cache it is nil until there has been a write.
 func (t *transaction) tracker(cache *engine.Pool) *invalidation.Tx {
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	if t.writes == nil && cache != nil {
 		t.writes = cache.Invalidator.Begin(t.options)
 	}
-	return t.writes
+	writes, ended := t.writes, t.endedLocked()
+	t.mu.Unlock()
+	if writes != nil && ended != nil {
+		writes.Failed(ended)
+	}
+	if writes != nil && t.byHand.Load() {
+		writes.Unwatch()
+	}
+	return writes
+}
+
+// beforeRead must precede a text that is only to be sent. A nil transaction does nothing.
+func (t *transaction) beforeRead(ctx context.Context, text *engine.Text) error {
+	if t == nil {
+		return nil
+	}
+	if writes := t.tracker(nil); writes != nil {
+		return writes.BeforeRead(ctx, text.Statements)
+	}
+	return nil
+}
+
+// reading reports whether the latest read's rows are still open. Another query would break the connection.
+func (t *transaction) reading() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.rows == nil {
+		return false
+	}
+	_, err := t.rows.Columns()
+	return err == nil
 }
 
 // GetDBConn implements gorm.GetDBConnector.
@@ -101,9 +130,21 @@ func (t *transaction) GetDBConn() (*sql.DB, error) { return t.pool.DB, nil }
 
 func (t *transaction) Commit() error {
 	if writes := t.tracker(t.pool.front.engine.Attached(t.pool.DB)); writes != nil {
+		if t.reading() {
+			writes.Unwatch()
+		}
 		return writes.Commit(t.ctx, t.Tx)
 	}
 	return t.Tx.Commit()
+}
+
+func (t *transaction) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	return new(t.pool.front.route(t)).PrepareContext(ctx, query)
+}
+
+func (t *transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
+	t.byHand.Store(true)
+	return t.Tx.StmtContext(ctx, stmt)
 }
 
 func (t *transaction) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {

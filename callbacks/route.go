@@ -55,6 +55,10 @@ func (f *front) route(conn gorm.ConnPool) (r route) {
 		r.target, r.prepared = c, c
 	case *gorm.PreparedStmtTX:
 		r = f.route(c.Tx)
+		// GORM's own statements go beneath our transaction, which would take them for ones prepared by hand.
+		if inner, ok := r.target.(gorm.Tx); ok && r.tx != nil {
+			c = &gorm.PreparedStmtTX{Tx: inner, PreparedStmtDB: c.PreparedStmtDB}
+		}
 		r.target, r.prepared = c, c.PreparedStmtDB
 	case *sql.DB: // from dbresolver, or a session that is older than the plugin
 		r.db = c

@@ -17,6 +17,9 @@ import (
 
 // PrepareContext implements gorm.ConnPool.
 func (r *route) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	if r.tx != nil {
+		r.tx.byHand.Store(true)
+	}
 	return r.target.PrepareContext(ctx, query)
 }
 
@@ -128,7 +131,7 @@ func (r *route) scan(db *gorm.DB, a answer, args []any) {
 // writesTo returns the cache that a text must be executed by, or nil if it is only to be sent.
 func (r *route) writesTo(ctx context.Context, text *engine.Text) (*engine.Pool, error) {
 	if text.Plain {
-		return nil, nil
+		return nil, r.tx.beforeRead(ctx, text)
 	}
 	cache, err := r.front.engine.Attach(ctx, r.source)
 	switch {
@@ -137,7 +140,7 @@ func (r *route) writesTo(ctx context.Context, text *engine.Text) (*engine.Pool, 
 	case err != nil:
 		return nil, fmt.Errorf("cacheplugin: %w", err)
 	case !cache.Invalidator.Notice(ctx, text.Statements):
-		return nil, nil
+		return nil, r.tx.beforeRead(ctx, text)
 	}
 	return cache, nil
 }
@@ -180,7 +183,6 @@ func (r *route) write(ctx context.Context, cache *engine.Pool, text *engine.Text
 	switch db, prepared := r.db, r.prepared; r.place {
 	case inOurTx:
 		w.Tx = r.tx.tracker(cache)
-		w.Tx.Failed(r.tx.failure())
 	case inOtherTx:
 		w.InOtherTx = true
 	case onPool:

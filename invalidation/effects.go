@@ -139,6 +139,8 @@ type planner struct {
 	// conn is the write's own connection, in a transaction. It is nil if we may not query it.
 	conn     rowset.Querier
 	gapLocks bool
+	// alone is set if the transaction is our own, so that the application cannot use conn meanwhile.
+	alone bool
 }
 
 // afterRun adds the effects that are known only once a statement has succeeded. If it fails, all
@@ -186,9 +188,12 @@ func (p *planner) assigned() (columns []*catalog.Column, known bool) {
 	return columns, true
 }
 
-// query runs one of our own queries. It returns no rows and no error if the failure leaves the
-// transaction as it was, and the caller is to assume the worst.
+// query runs one of our own queries. It returns no rows and no error if we may not query, or if the
+// failure leaves the transaction as it was, and the caller is to assume the worst.
 func (p *planner) query(text string, args []any, waits bool) (*rowset.Set, error) {
+	if p.conn == nil {
+		return nil, nil
+	}
 	set, err := p.conn.Query(p.ctx, text, args, false)
 	number := rowset.ServerError(err)
 	declinedToWait := number == rowset.ErrLockWaitTimeout && !waits
@@ -216,8 +221,12 @@ func (p *planner) number(expression string) (int64, error) {
 
 // affected returns the statement's count of rows, or -1.
 func (p *planner) affected(result sql.Result) (int64, error) {
-	if result == nil {
-		return p.number("ROW_COUNT()")
+	if result != nil {
+		return result.RowsAffected()
 	}
-	return result.RowsAffected()
+	n, err := p.number("ROW_COUNT()")
+	if n == 0 && !p.alone {
+		n = -1 // a ping since the write gives zero too
+	}
+	return n, err
 }

@@ -1,6 +1,7 @@
 package invalidation
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -112,12 +113,11 @@ func (v *Invalidator) Execute(ctx context.Context, w Write) error {
 	case w.InOtherTx:
 		tx := v.Begin(nil)
 		tx.gapLocks = false // its isolation level is not known
-		err := tx.run(ctx, w)
+		err := tx.run(ctx, w, !v.mayAsk(ctx, w.Statements))
+		// The follow-up cannot wait, and a query now could precede a question about the write.
+		followErr := tx.followUpLocked(ctx, false)
 		// The application may commit whatever we return, so a cancelled context must not stop this.
-		if flushErr := tx.flush(context.WithoutCancel(ctx)); err == nil {
-			err = flushErr
-		}
-		return err
+		return cmp.Or(err, followErr, tx.flush(context.WithoutCancel(ctx)))
 	case w.Begin != nil && len(w.Statements) == 1 && !v.Source.Tainted():
 		return v.wrapped(ctx, w)
 	default:
@@ -138,7 +138,7 @@ func (v *Invalidator) wrapped(ctx context.Context, w Write) error {
 	}()
 	tx := v.Begin(nil)
 	w.Target = target
-	if err := tx.run(ctx, w); err != nil {
+	if err := tx.run(ctx, w, true); err != nil {
 		return err
 	}
 	ended = true

@@ -104,6 +104,9 @@ func (in *insertion) tuples(columns []*catalog.Column) [][]driver.Value {
 			var value driver.Value
 			if given := place >= 0 && len(row) > 0 && row[place].Kind != statement.Default; given {
 				value = in.args.Value(row[place])
+				if data, ok := value.([]byte); ok {
+					value = slices.Clone(data) // the caller may reuse it before the follow-up
+				}
 			} else if !column.DefaultsToNull && !column.AutoIncrement {
 				value = opaque{}
 			}

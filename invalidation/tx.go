@@ -19,6 +19,9 @@ type Tx struct {
 	// mu is held through each write, so that a commit on another goroutine cannot miss one.
 	mu      sync.Mutex
 	pending effects
+	waiting followUp
+	// unwatched is set if statements may run that we are not told of.
+	unwatched bool
 	// ended is set once the server may have left the transaction, so that writes commit by themselves.
 	ended bool
 }
@@ -35,8 +38,12 @@ func (v *Invalidator) Begin(options *sql.TxOptions) *Tx {
 func (tx *Tx) execute(ctx context.Context, w Write, commits bool) error {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
+	asks := tx.invalidator.mayAsk(ctx, w.Statements)
+	if err := tx.followUpLocked(ctx, !asks); err != nil {
+		return err
+	}
 	if tx.ended = tx.ended || commits; !tx.ended {
-		return tx.run(ctx, w)
+		return tx.run(ctx, w, !asks)
 	}
 	if err := tx.flush(ctx); err != nil {
 		return err
@@ -54,17 +61,17 @@ func (tx *Tx) Failed(err error) {
 
 func (tx *Tx) failedLocked(err error) { tx.ended = tx.ended || rowset.EndsTransaction(err) }
 
-// run runs a write that cannot commit, and adds its effects.
-func (tx *Tx) run(ctx context.Context, w Write) (err error) {
+// run runs a write that cannot commit, and adds its effects, but for those that it leaves to a followUp.
+func (tx *Tx) run(ctx context.Context, w Write, mayQuery bool) (err error) {
 	defer func() { tx.failedLocked(err) }()
 	v := tx.invalidator
-	if len(w.Statements) > 1 || !isSingleTableWrite(w.Statements[0]) || v.Source.Tainted() {
+	if !mayQuery || len(w.Statements) > 1 || !isSingleTableWrite(w.Statements[0]) || v.Source.Tainted() {
 		tx.pending.plan(ctx, v, w)
 		_, err = w.Target.Run(ctx)
 		return err
 	}
 	p := tx.pending.planner(ctx, v, w, w.Statements[0])
-	p.conn, p.gapLocks = w.Target, tx.gapLocks
+	p.conn, p.gapLocks, p.alone = w.Target, tx.gapLocks, w.Begin != nil
 	after, err := p.write()
 	if err != nil {
 		return err
@@ -72,9 +79,7 @@ func (tx *Tx) run(ctx context.Context, w Write) (err error) {
 	// A statement that fails is rolled back, or else loses its connection and so its transaction.
 	result, err := w.Target.Run(ctx)
 	if err == nil && after != nil {
-		if err = after(result); err != nil { // the write stands, and the application may commit it
-			p.retireWritten(p.schema.Catalog, p.statement.Tables[0])
-		}
+		tx.waiting = followUp{p, after, result}
 	}
 	return err
 }
@@ -95,8 +100,12 @@ func (tx *Tx) flush(ctx context.Context) error {
 func (tx *Tx) Commit(ctx context.Context, ender Ender) error {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
+	err := tx.followUpLocked(ctx, true)
 	written, v := tx.pending.Set, tx.invalidator
-	if err := tx.flush(ctx); err != nil {
+	if err == nil {
+		err = tx.flush(ctx)
+	}
+	if err != nil {
 		tx.pending = effects{}
 		_ = ender.Rollback() // the first error is the cause
 		return err

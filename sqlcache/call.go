@@ -33,6 +33,9 @@ func (c call) exec(ctx context.Context) (driver.Result, error) {
 		}
 		return w.result, nil
 	}
+	if err := c.beforeRead(ctx); err != nil {
+		return nil, err
+	}
 	result, err := c.sendExec(ctx)
 	if err != nil && c.conn.writes != nil {
 		c.conn.writes.Failed(err)
@@ -61,6 +64,9 @@ func (c call) query(ctx context.Context) (driver.Rows, error) {
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
+	if err := c.beforeRead(ctx); err != nil {
+		return nil, err
+	}
 	result, err := c.sendQuery(ctx)
 	switch {
 	case conn.writes == nil:
@@ -75,6 +81,14 @@ func (c call) query(ctx context.Context) (driver.Rows, error) {
 // writes reports whether the call is for the invalidator to execute.
 func (c *call) writes(ctx context.Context) bool {
 	return !c.text.Plain && c.conn.pool.Invalidator.Notice(ctx, c.text.Statements)
+}
+
+// beforeRead must come before a call is sent other than by the invalidator.
+func (c *call) beforeRead(ctx context.Context) error {
+	if c.conn.writes == nil {
+		return nil
+	}
+	return c.conn.writes.BeforeRead(ctx, c.text.Statements)
 }
 
 // ready must come before the call is sent.

@@ -41,15 +41,16 @@ func TestWritesAfterASnapshotConflict(t *testing.T) {
 	}
 }
 
-func TestContextEndsJustAfterAnUpsert(t *testing.T) {
+func TestContextEndsInAnUpsertsFollowUp(t *testing.T) {
 	f := newFleet(t)
 	writer, tap := tapped(f.Env, steady())
 	f.changes(func(*gorm.DB) error {
 		tx := writer.Begin()
 		ctx, cancel := context.WithCancel(t.Context())
+		must(t, tx.Exec("INSERT INTO items (sku, qty) VALUES ('a', 11), ('z', 1) ON DUPLICATE KEY UPDATE qty = VALUES(qty)").Error)
 		var err error
 		resume := tap.hold(t, "@@auto_increment_increment", false, func() {
-			err = tx.WithContext(ctx).Exec("INSERT INTO items (sku, qty) VALUES ('a', 11), ('z', 1) ON DUPLICATE KEY UPDATE qty = VALUES(qty)").Error
+			err = tx.WithContext(ctx).Exec("UPDATE items SET qty = 31 WHERE id = 3").Error
 		})
 		cancel()
 		if resume(); !errors.Is(err, context.Canceled) {

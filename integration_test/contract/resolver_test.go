@@ -102,3 +102,19 @@ func TestResolverWithAnotherDatabase(t *testing.T) {
 		})
 	}
 }
+
+func TestResolverInstalledSecondRetiresNoTable(t *testing.T) {
+	for _, sources := range []bool{false, true} {
+		t.Run(fmt.Sprint("sources=", sources), func(t *testing.T) {
+			f := newFleet(t)
+			config := dbresolver.Config{Replicas: dialectors(f.Env)}
+			if sources {
+				config.Sources = dialectors(f.Env)
+			}
+			f.writer = resolving(f.Env, steady(), false, dbresolver.Register(config))
+			f.cached(item(3))
+			f.changes(func(db *gorm.DB) error { return db.Model(&Item{}).Where("qty < 25").Update("qty", 1).Error }, item(1), item(2))
+			f.reader.WantHit(f.same(item(3)))
+		})
+	}
+}

@@ -9,9 +9,6 @@ func control(c cursor) Kind {
 		return Harmless
 	case "COMMIT", "ROLLBACK":
 		c.accept("WORK")
-		if verb == "ROLLBACK" && c.is("TO") {
-			return Harmless
-		}
 		if c.accept("AND", "CHAIN") {
 			return Session
 		}

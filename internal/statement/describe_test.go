@@ -20,6 +20,8 @@ func describe(statements []*Statement) string {
 		add(s.Functions != nil, "calls[%s]", join(s.Functions, ",", describeName))
 		add(s.Locking, "locking")
 		add(s.Impatient, "impatient")
+		add(s.Asks, "asks")
+		add(s.Rewinds, "rewinds")
 		add(s.Replace, "replace")
 		add(s.Ignore, "ignore")
 		add(s.Columns != nil, "(%s)", strings.Join(s.Columns, ","))

@@ -35,7 +35,7 @@ var gormExamples = []example{
 		"Update users set[name=?0] where[age>?1] limit ?2 from{`users` WHERE age > ? ORDER BY id}1:2"},
 	{"DELETE FROM `users` WHERE `users`.`id` IN (?,?)", "Delete users where[id=?0,?1] from{`users` WHERE `users`.`id` IN (?,?)}0:2"},
 	{"SAVEPOINT sp1234", "Harmless"},
-	{"ROLLBACK TO SAVEPOINT sp1234", "Harmless"},
+	{"ROLLBACK TO SAVEPOINT sp1234", "Harmless rewinds"},
 	{"SELECT VERSION()", "Harmless"},
 	{"SELECT DATABASE()", "Harmless"},
 	{"SELECT SCHEMA_NAME from Information_schema.SCHEMATA where SCHEMA_NAME LIKE ? ORDER BY SCHEMA_NAME=? DESC,SCHEMA_NAME limit 1",

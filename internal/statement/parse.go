@@ -53,6 +53,7 @@ func reconcile(statements, other []*Statement) bool {
 		s.Functions = distinct(append(s.Functions, o.Functions...))
 		s.Impatient = s.Impatient || o.Impatient
 		s.Locking = s.Locking || o.Locking
+		s.Asks = s.Asks || o.Asks
 		s.Params = max(s.Params, o.Params)
 	}
 	return true
@@ -69,7 +70,7 @@ func (s *Statement) forgetRows() {
 	}
 	*s = Statement{
 		Kind: kind, Tables: s.Tables, Functions: s.Functions,
-		Impatient: s.Impatient, Locking: s.Locking, Params: s.Params,
+		Impatient: s.Impatient, Locking: s.Locking, Asks: s.Asks, Rewinds: s.Rewinds, Params: s.Params,
 	}
 }
 
@@ -156,7 +157,15 @@ func byVerb(c cursor) *Statement {
 		return with(c)
 	case "SHOW", "EXPLAIN", "DESCRIBE", "DESC", "KILL":
 		// Their expressions are evaluated, and even planning a query can call a function.
-		return (&Statement{Kind: Harmless}).withEffectsOf(c.afterVerb())
+		return (&Statement{Kind: Harmless, Asks: c.has("WARNINGS", "ERRORS")}).withEffectsOf(c.afterVerb())
+	case "GET":
+		if c.has("DIAGNOSTICS") {
+			return &Statement{Kind: Harmless, Asks: true}
+		}
+	case "ROLLBACK":
+		if c.has("TO") {
+			return &Statement{Kind: Harmless, Rewinds: true}
+		}
 	case "INSERT", "REPLACE":
 		return insert(c)
 	case "UPDATE":

@@ -33,6 +33,12 @@ var scriptExamples = []example{
 	{"CREATE PROCEDURE p() SELECT 1; SET autocommit = 0; CREATE PROCEDURE q() REPEAT DO 1; UNTIL 1 END REPEAT", "Schema; Session; Schema"},
 	{"BEGIN NOT ATOMIC DELETE FROM t; END", "Unknown; Unknown"},
 	{"SET @a = f(), @b = (SELECT 1 FROM t)", "Harmless t calls[f]"},
+
+	{"ROLLBACK WORK TO a", "Harmless rewinds"},
+	{"SELECT row_count(); SET @a = FOUND_ROWS(); DO @@error_count; SELECT @@session.`warning_count`", strings.Repeat("Harmless asks; ", 3) + "Harmless asks"},
+	{"SHOW COUNT(*) WARNINGS; SHOW ERRORS LIMIT 1; GET CURRENT DIAGNOSTICS @a = NUMBER", "Harmless asks; Harmless asks; Harmless asks"},
+	{"INSERT INTO t VALUES (ROW_COUNT()); UPDATE t, u SET a = ROW_COUNT()", "Insert t asks rows[expr]; Write t,u asks"},
+	{"SELECT row_count, error_count, @@version, 'ROW_COUNT()' FROM warnings", "Harmless warnings"},
 }
 
 func TestScripts(t *testing.T) { check(t, scriptExamples) }
@@ -46,7 +52,7 @@ var kindExamples = map[string][]string{
 	},
 	"Harmless": {
 		"SET @a = 1, SESSION wait_timeout = 1, @@session.sql_log_bin = 0, @@unique_checks := 0", "SET GLOBAL sql_mode = ''",
-		"SET @@persist.a = 1", "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", "RELEASE SAVEPOINT a", "ROLLBACK WORK TO a",
+		"SET @@persist.a = 1", "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", "RELEASE SAVEPOINT a",
 		"SHOW CREATE TABLE t", "SHOW /*!50002 GLOBAL */ STATUS", "DESCRIBE t", "KILL 1", "PREPARE s FROM 'DELETE FROM t'",
 		"DEALLOCATE PREPARE s", "DROP PREPARE s", "DROP TEMPORARY TABLE t",
 	},

@@ -1,8 +1,11 @@
 package statement
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
-// withEffectsOf records the calls and locking clauses in a range.
+// withEffectsOf records the calls, locking clauses and questions in a range.
 func (s *Statement) withEffectsOf(c cursor) *Statement {
 	s.Functions = functions(c)
 	for ; !c.done(); c.at++ {
@@ -13,9 +16,22 @@ func (s *Statement) withEffectsOf(c cursor) *Statement {
 			s.Impatient = s.Locking
 		case "SKIP":
 			s.Impatient = s.Impatient || c.key(1) == "LOCKED"
+		case "ROW_COUNT", "FOUND_ROWS":
+			s.Asks = s.Asks || c.key(1) == "("
+		case "@@":
+			s.Asks = s.Asks || c.countsConditions()
 		}
 	}
 	return s
+}
+
+// countsConditions reports whether the system variable at "@@" is a count of warnings or errors.
+func (c cursor) countsConditions() bool {
+	name := c.token(1)
+	if c.key(2) == "." {
+		name = c.token(3)
+	}
+	return name.kind.isName() && slices.Contains([]string{"WARNING_COUNT", "ERROR_COUNT"}, strings.ToUpper(c.unquote(name)))
 }
 
 // functions returns the calls that may be of stored functions.

@@ -53,6 +53,11 @@ type Statement struct {
 	Impatient bool
 	// Locking is set for a read FOR UPDATE, FOR SHARE or LOCK IN SHARE MODE.
 	Locking bool
+	// Asks is set if the statement reads what the one before it left in the session: ROW_COUNT(),
+	// FOUND_ROWS(), its warnings or its errors.
+	Asks bool
+	// Rewinds is set for ROLLBACK TO SAVEPOINT.
+	Rewinds bool
 	// Call is set for the Unknown statement that is a CALL.
 	Call bool
 	// Params counts the placeholders up to the end of this statement.
