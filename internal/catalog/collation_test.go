@@ -7,20 +7,22 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/cacheplugin/cacheplugin/internal/testserver"
 )
 
 // TestCollations has the server rank plain strings under every listed collation that it has.
 // Neighbours in its order must compare as we say, which settles all pairs by transitivity.
 func TestCollations(t *testing.T) {
 	t.Parallel()
-	db, _ := newDatabase(t, "CREATE TABLE samples (s VARCHAR(9) COLLATE utf8mb4_bin, top INT)")
+	db, _ := server.Database(t, "CREATE TABLE samples (s VARCHAR(9) COLLATE utf8mb4_bin, top INT)")
 	insertSamples(t, db)
 	list := "SELECT COLLATION_NAME FROM information_schema.COLLATIONS"
 	if server.IsMariaDB() { // from 10.10, the names above may lack their character set
 		list = "SELECT FULL_COLLATION_NAME FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY"
 	}
 	var names string
-	exec(t, db, "SET group_concat_max_len = 1000000")
+	testserver.Exec(t, db, "SET group_concat_max_len = 1000000")
 	if err := db.QueryRowContext(t.Context(), "WITH c (name) AS ("+list+") SELECT GROUP_CONCAT(name) FROM c").Scan(&names); err != nil {
 		t.Fatal(err)
 	}
@@ -66,7 +68,7 @@ func insertSamples(t *testing.T, db *sql.DB) {
 		}
 		add(runes...)
 	}
-	exec(t, db, "INSERT INTO samples VALUES "+strings.Join(tuples, ","))
+	testserver.Exec(t, db, "INSERT INTO samples VALUES "+strings.Join(tuples, ","))
 }
 
 func checkCollation(t *testing.T, db *sql.DB, c *Collation) {

@@ -28,7 +28,7 @@ const wideTable = "CREATE TABLE `wi``de表` (" + `
 	UNIQUE KEY a (code, Small), KEY b (word(2)), FULLTEXT KEY c (note))`
 
 func TestColumnsAndIndexes(t *testing.T) {
-	db, name := newDatabase(t, wideTable)
+	db, name := server.Database(t, wideTable)
 	table := load(t, db).Table("wi`de表")
 	if table.Uncacheable != "" || !table.KeyOrdered || table.Quoted != "`"+name+"`.`wi``de表`" ||
 		!slices.Equal(table.Key, table.Columns[:1]) {
@@ -99,9 +99,9 @@ func TestCacheability(t *testing.T) {
 		hiddenColumn = "(id INT PRIMARY KEY, a INT, UNIQUE ((a + 1)))"
 		examples = append(examples, example{definition: "(a INT, id INT AS (a + 1) STORED PRIMARY KEY)", reason: "generated"})
 	}
-	db, _ := newDatabase(t, "CREATE VIEW v AS SELECT 1 AS id", "CREATE TABLE h "+hiddenColumn, "ALTER TABLE h ADD b INT")
+	db, _ := server.Database(t, "CREATE VIEW v AS SELECT 1 AS id", "CREATE TABLE h "+hiddenColumn, "ALTER TABLE h ADD b INT")
 	for i, e := range examples {
-		exec(t, db, fmt.Sprintf("CREATE TABLE t%d %s", i, e.definition))
+		testserver.Exec(t, db, fmt.Sprintf("CREATE TABLE t%d %s", i, e.definition))
 	}
 	c := load(t, db)
 	for i, e := range examples {
@@ -125,7 +125,7 @@ func TestCacheability(t *testing.T) {
 }
 
 func TestConnectionSettingsDoNotMatter(t *testing.T) {
-	db, name := newDatabase(t, wideTable,
+	db, name := server.Database(t, wideTable,
 		"CREATE TABLE p (id INT PRIMARY KEY, day DATE, b BLOB, v VARBINARY(3), e VARCHAR(3) DEFAULT '') PARTITION BY KEY () PARTITIONS 2",
 		"CREATE TABLE child (id BIGINT UNSIGNED PRIMARY KEY, FOREIGN KEY (id) REFERENCES `wi``de表` (id) ON DELETE CASCADE)",
 		"CREATE TRIGGER tr BEFORE INSERT ON child FOR EACH ROW UPDATE p SET e = 'é'")
@@ -140,8 +140,8 @@ func TestConnectionSettingsDoNotMatter(t *testing.T) {
 	for _, setting := range settings {
 		cfg := server.Config(name)
 		cfg.ParseTime, cfg.ColumnsWithAlias = true, true
-		db := open(t, cfg)
-		exec(t, db, "SET "+setting)
+		db := testserver.Open(t, cfg)
+		testserver.Exec(t, db, "SET "+setting)
 		if c, err := Load(t.Context(), db); err != nil || c.Fingerprint != want {
 			t.Errorf("SET %s changes the catalog; error %v", setting, err)
 		}
@@ -149,7 +149,7 @@ func TestConnectionSettingsDoNotMatter(t *testing.T) {
 }
 
 func TestFingerprints(t *testing.T) {
-	db, _ := newDatabase(t, "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, a VARCHAR(9))")
+	db, _ := server.Database(t, "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, a VARCHAR(9))")
 	before := load(t, db)
 	for _, step := range []struct {
 		sql                        string
@@ -164,7 +164,7 @@ func TestFingerprints(t *testing.T) {
 		{"ALTER TABLE t MODIFY a VARCHAR(9) COLLATE utf8mb4_czech_ci", true, true, true},
 		{"ALTER TABLE t MODIFY a VARCHAR(9) COLLATE utf8mb4_danish_ci", true, true, true},
 	} {
-		exec(t, db, step.sql)
+		testserver.Exec(t, db, step.sql)
 		after := load(t, db)
 		a, b := after.Table("t"), before.Table("t")
 		got := [3]bool{after.Fingerprint != before.Fingerprint, a.Fingerprint != b.Fingerprint, a.Definition != b.Definition}
@@ -180,16 +180,16 @@ func account(t *testing.T, admin *sql.DB, database, suffix string, grants ...str
 	t.Helper()
 	cfg := server.Config(database)
 	cfg.User, cfg.Passwd = database+suffix, ""
-	exec(t, admin, "CREATE USER "+cfg.User)
+	testserver.Exec(t, admin, "CREATE USER "+cfg.User)
 	t.Cleanup(func() { _, _ = admin.Exec("DROP USER " + cfg.User) })
 	for _, grant := range grants {
-		exec(t, admin, "GRANT "+grant+" TO "+cfg.User)
+		testserver.Exec(t, admin, "GRANT "+grant+" TO "+cfg.User)
 	}
-	return open(t, cfg)
+	return testserver.Open(t, cfg)
 }
 
 func TestRestrictedAccounts(t *testing.T) {
-	db, name := newDatabase(t,
+	db, name := server.Database(t,
 		"CREATE TABLE parent (id INT PRIMARY KEY, a INT UNIQUE, b INT)",
 		"CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE)",
 		"CREATE TABLE tail (a INT, b INT, PRIMARY KEY (a, b))",
@@ -222,7 +222,7 @@ func TestRestrictedAccounts(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
-	db, name := newDatabase(t, "CREATE TABLE Mixed (id INT PRIMARY KEY)", "CREATE PROCEDURE p() DO 1",
+	db, name := server.Database(t, "CREATE TABLE Mixed (id INT PRIMARY KEY)", "CREATE PROCEDURE p() DO 1",
 		"CREATE FUNCTION Café() RETURNS INT DETERMINISTIC RETURN 1")
 	c := load(t, db)
 	for call, want := range map[statement.Name]bool{
@@ -264,8 +264,8 @@ func TestLowerCaseTableNames(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	db := open(t, folding.Config(strings.ToUpper(name)))
-	exec(t, db, "CREATE TABLE Mixed (id INT PRIMARY KEY)",
+	db := testserver.Open(t, folding.Config(strings.ToUpper(name)))
+	testserver.Exec(t, db, "CREATE TABLE Mixed (id INT PRIMARY KEY)",
 		"CREATE TABLE Child (id INT, FOREIGN KEY (ID) REFERENCES MIXED (ID) ON DELETE CASCADE)")
 	checkCase(t, db, name)
 	if got := spell(load(t, db).Table("mixed").Cascaded(Change{Delete: true})); got != "child" {
@@ -274,7 +274,7 @@ func TestLowerCaseTableNames(t *testing.T) {
 }
 
 func TestNoDefaultDatabase(t *testing.T) {
-	if _, err := Load(t.Context(), open(t, server.Config(""))); !errors.Is(err, ErrNoDatabase) {
+	if _, err := Load(t.Context(), testserver.Open(t, server.Config(""))); !errors.Is(err, ErrNoDatabase) {
 		t.Errorf("error = %v", err)
 	}
 }

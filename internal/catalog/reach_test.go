@@ -7,12 +7,13 @@ import (
 	"testing"
 
 	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/testserver"
 )
 
 var inserts, updates, deletes = Change{Insert: true}, Change{Update: true}, Change{Delete: true}
 
 func TestCascaded(t *testing.T) {
-	db, _ := newDatabase(t,
+	db, _ := server.Database(t,
 		"CREATE TABLE p (id INT PRIMARY KEY, code INT UNIQUE, name INT)",
 		"CREATE TABLE gone (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE)",
 		"CREATE TABLE gone2 (id INT, FOREIGN KEY (id) REFERENCES gone (id) ON DELETE CASCADE ON UPDATE CASCADE)",
@@ -64,7 +65,7 @@ func TestCascaded(t *testing.T) {
 }
 
 func TestTriggered(t *testing.T) {
-	db, _ := newDatabase(t,
+	db, _ := server.Database(t,
 		"CREATE TABLE log (s TEXT)", "CREATE TABLE relay (id INT PRIMARY KEY)", "CREATE TABLE `odd name` (s TEXT)",
 		"CREATE TABLE leaf (id INT, FOREIGN KEY (id) REFERENCES relay (id) ON DELETE CASCADE)",
 		"CREATE TRIGGER onward AFTER DELETE ON relay FOR EACH ROW INSERT INTO log VALUES ('')",
@@ -83,7 +84,7 @@ func TestTriggered(t *testing.T) {
 		{"DELETE FROM v", "*"},
 	}
 	for i, e := range examples {
-		exec(t, db, fmt.Sprintf("CREATE TABLE t%d (id INT)", i),
+		testserver.Exec(t, db, fmt.Sprintf("CREATE TABLE t%d (id INT)", i),
 			fmt.Sprintf("CREATE TRIGGER t%d BEFORE INSERT ON t%[1]d FOR EACH ROW %s", i, e.body))
 	}
 	c := load(t, db)
@@ -99,7 +100,7 @@ func TestTriggered(t *testing.T) {
 }
 
 func TestTriggerMaySet(t *testing.T) {
-	db, _ := newDatabase(t, "CREATE TABLE log (id INT)")
+	db, _ := server.Database(t, "CREATE TABLE log (id INT)")
 	examples := map[string]bool{
 		"BEFORE UPDATE: SET NEW.updated = NOW()":                               false,
 		"BEFORE UPDATE: SET NEW.s = CONCAT('new', NEW.id, OLD.id)":             false,
@@ -119,7 +120,7 @@ func TestTriggerMaySet(t *testing.T) {
 		name := fmt.Sprint("t", len(tables))
 		when, body, _ := strings.Cut(e, ":")
 		tables[e] = name
-		exec(t, db, "CREATE TABLE "+name+" (id INT, s TEXT, updated DATETIME)",
+		testserver.Exec(t, db, "CREATE TABLE "+name+" (id INT, s TEXT, updated DATETIME)",
 			"CREATE TRIGGER "+name+" "+when+" ON "+name+" FOR EACH ROW"+body)
 	}
 	c := load(t, db)
@@ -131,12 +132,12 @@ func TestTriggerMaySet(t *testing.T) {
 }
 
 func TestOtherDatabases(t *testing.T) {
-	db, _ := newDatabase(t, "CREATE TABLE top (id INT PRIMARY KEY)", "CREATE TABLE t (id INT)")
+	db, _ := server.Database(t, "CREATE TABLE top (id INT PRIMARY KEY)", "CREATE TABLE t (id INT)")
 	ours := load(t, db).Database
-	_, other := newDatabase(t,
+	_, other := server.Database(t,
 		"CREATE TABLE middle (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES "+ours+".top (id) ON DELETE CASCADE)",
 		"CREATE TABLE log (id INT)", "CREATE FUNCTION f() RETURNS INT DETERMINISTIC RETURN 1")
-	exec(t, db,
+	testserver.Exec(t, db,
 		"CREATE TABLE bottom (id INT, FOREIGN KEY (id) REFERENCES "+other+".middle (id) ON DELETE CASCADE)",
 		"CREATE TRIGGER a AFTER INSERT ON t FOR EACH ROW INSERT INTO "+other+".log VALUES (1)",
 		"CREATE TRIGGER b AFTER UPDATE ON t FOR EACH ROW DO "+other+".f()",

@@ -1,66 +1,17 @@
 package rowkey
 
 import (
-	"context"
 	"database/sql"
 	"database/sql/driver"
-	"fmt"
-	"os"
 	"testing"
-
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/cacheplugin/cacheplugin/internal/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/testserver"
 )
 
-var server *testserver.MySQL
+var server testserver.Suite
 
-func TestMain(m *testing.M) {
-	var err error
-	if server, err = testserver.StartMySQL(context.Background(), testserver.MySQLOptions{}); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	code := m.Run()
-	if err := server.Close(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
-}
-
-func open(t *testing.T, cfg *mysql.Config) *sql.DB {
-	t.Helper()
-	connector, err := mysql.NewConnector(cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
-	db := sql.OpenDB(connector)
-	db.SetMaxOpenConns(1) // so that SET lasts
-	t.Cleanup(func() { _ = db.Close() })
-	return db
-}
-
-func newDatabase(t *testing.T, statements ...string) (*sql.DB, string) {
-	t.Helper()
-	name, err := server.NewDatabase(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
-	db := open(t, server.Config(name))
-	exec(t, db, statements...)
-	return db, name
-}
-
-func exec(t *testing.T, db *sql.DB, statements ...string) {
-	t.Helper()
-	for _, statement := range statements {
-		if _, err := db.ExecContext(t.Context(), statement); err != nil {
-			t.Fatalf("%.200s: %v", statement, err)
-		}
-	}
-}
+func TestMain(m *testing.M) { server.Main(m) }
 
 func load(t *testing.T, db *sql.DB) *catalog.Catalog {
 	t.Helper()

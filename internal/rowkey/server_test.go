@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/cacheplugin/cacheplugin/internal/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/testserver"
 )
 
 var (
@@ -54,7 +55,7 @@ func TestAgainstServer(t *testing.T) {
 		"ENUM('go', 'abc', '1', 'é') COLLATE " + noPad: texts, "ENUM('go', 'abc', '1') COLLATE utf8mb4_general_ci": texts,
 	} {
 		t.Run(columnType, func(t *testing.T) {
-			db, name := newDatabase(t, "CREATE TABLE t (n INT PRIMARY KEY, k "+columnType+" NOT NULL, KEY (k))", "SET sql_mode = '"+oddModes()+"'")
+			db, name := server.Database(t, "CREATE TABLE t (n INT PRIMARY KEY, k "+columnType+" NOT NULL, KEY (k))", "SET sql_mode = '"+oddModes()+"'")
 			column := load(t, db).Table("t").Column("k")
 			for n, value := range values {
 				_, err := db.ExecContext(t.Context(), "INSERT INTO t VALUES (?, ?)", n, value)
@@ -62,10 +63,10 @@ func TestAgainstServer(t *testing.T) {
 					t.Errorf("%#v fits, but is not found; error %v", value, err)
 				}
 			}
-			exec(t, db, "SET sql_mode = DEFAULT")
+			testserver.Exec(t, db, "SET sql_mode = DEFAULT")
 			cfg := server.Config(name)
 			cfg.InterpolateParams = true
-			for _, db := range []*sql.DB{db, open(t, cfg)} {
+			for _, db := range []*sql.DB{db, testserver.Open(t, cfg)} {
 				for _, from := range []string{"t FORCE INDEX (k)", "t IGNORE INDEX (k)"} {
 					checkArguments(t, db, from, column, values)
 				}
@@ -119,7 +120,7 @@ func checkArguments(t *testing.T, db *sql.DB, from string, column *catalog.Colum
 
 // TestWhereAndCompare reads thousands of composite keys back, in order and through the index.
 func TestWhereAndCompare(t *testing.T) {
-	db, name := newDatabase(t, `CREATE TABLE t (
+	db, name := server.Database(t, `CREATE TABLE t (
 		a INT, b VARCHAR(9) COLLATE utf8mb4_unicode_ci, c VARBINARY(9), n INT, s VARCHAR(9) COLLATE latin1_swedish_ci, filler INT,
 		PRIMARY KEY (a, b, c), UNIQUE (n), UNIQUE (s))`)
 	var tuples []string
@@ -127,11 +128,11 @@ func TestWhereAndCompare(t *testing.T) {
 		b := []string{"", "A b", "a_", "中'", `\%:`, "z"}[n%6]
 		tuples = append(tuples, fmt.Sprintf("(%d, _utf8mb4 X'%x', X'%s', %d, 'S%d', 0)", n/24-250, b, []string{"", "00", "7f", "ff20"}[n/6%4], n, n))
 	}
-	exec(t, db, "INSERT INTO t VALUES "+strings.Join(tuples, ","), "ANALYZE TABLE t")
+	testserver.Exec(t, db, "INSERT INTO t VALUES "+strings.Join(tuples, ","), "ANALYZE TABLE t")
 	table := load(t, db).Table("t")
 
-	odd := open(t, server.Config(name))
-	exec(t, odd, "SET NAMES gbk", "SET sql_mode = '"+oddModes()+"'")
+	odd := testserver.Open(t, server.Config(name))
+	testserver.Exec(t, odd, "SET NAMES gbk", "SET sql_mode = '"+oddModes()+"'")
 	for list, key := range map[string][]*catalog.Column{"a, b, c": table.Key, "n": {table.Column("n")}, "s": {table.Column("s")}} {
 		var all, ids []ID
 		for i, row := range query(t, db, "SELECT "+list+" FROM t ORDER BY "+list) {
