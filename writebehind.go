@@ -19,6 +19,10 @@ var (
 	ErrMaybeQueued = store.ErrMaybeQueued
 )
 
+// ErrIncrementsQueued is the error of a direct write, such as GORM's Save, that gives a value to a
+// column for which its row has increments queued. Nothing was written.
+var ErrIncrementsQueued = writebehind.ErrIncrementsQueued
+
 // WriteBehindOptions configures a Queue.
 type WriteBehindOptions struct {
 	// BatchSize is the most writes in one transaction, and the length at which the queue is applied
@@ -36,8 +40,8 @@ type WriteBehindOptions struct {
 // Cached lookups show them at once, and other reads when they have been applied. It is safe for
 // concurrent use.
 //
-// A queued write lands after any direct write that commits first. So do not save a column that you
-// have looked up while it had increments queued: they would count twice.
+// A queued write lands after any direct write that commits first. Saving a column that has increments
+// queued would count them twice, and fails with ErrIncrementsQueued.
 type Queue struct{ queue *writebehind.Queue }
 
 // RejectedWrite is a queued write that could not be applied, and was set aside.

@@ -194,5 +194,5 @@ func (r *route) write(ctx context.Context, cache *engine.Pool, text *engine.Text
 			return newTarget(tx, run), tx, err
 		}
 	}
-	return cache.Invalidator.Execute(ctx, w)
+	return cache.Execute(ctx, w)
 }

@@ -30,7 +30,7 @@ func (w *write) execute(ctx context.Context) error {
 		request.Begin = w.begin
 	}
 	c.unsure = c.unsure || slices.ContainsFunc(w.text.Statements, func(s *statement.Statement) bool { return s.Kind == statement.Unknown })
-	err := c.pool.Invalidator.Execute(ctx, request)
+	err := c.pool.Execute(ctx, request)
 	if errors.Is(err, driver.ErrBadConn) && (w.result != nil || w.set != nil) {
 		c.abandon()
 		return mysql.ErrInvalidConn // database/sql would run the write again, and it may have been committed

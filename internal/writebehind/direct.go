@@ -1,0 +1,32 @@
+package writebehind
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cacheplugin/cacheplugin/internal/catalog"
+	"github.com/cacheplugin/cacheplugin/invalidation"
+)
+
+// ErrIncrementsQueued is why a direct write is refused.
+var ErrIncrementsQueued = errors.New("a looked-up value includes queued increments, so saving it would count them twice")
+
+// Admit refuses to overwrite a column that has increments queued. It needs no lock: a record leaves
+// Redis only once it is applied, and one that is queued later is not in the value being written.
+func (s *Service) Admit(ctx context.Context, o invalidation.Overwrite) error {
+	counts := func(c *catalog.Column) bool {
+		return c != nil && setter(c) == setInt && !slices.Contains(o.Table.Key, c)
+	}
+	if len(o.Rows) == 0 || !slices.ContainsFunc(o.Columns, counts) || s.source.Trust.State().Doubt != nil {
+		return nil
+	}
+	records, _ := s.keys(o.Table.Name).Pending(ctx, o.Rows) // Redis must not fail a query
+	for _, record := range records {
+		if w, err := decode(record.Write); err == nil && w.Operation == add && slices.Contains(o.Columns, o.Table.Column(w.Column)) {
+			return fmt.Errorf("cacheplugin: column %q of %q: %w: omit the column, or use Queue.Set", w.Column, o.Table.Name, ErrIncrementsQueued)
+		}
+	}
+	return nil
+}
