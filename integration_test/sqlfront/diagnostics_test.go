@@ -220,7 +220,7 @@ func TestWhatComesBetweenAWriteAndItsFollowUp(t *testing.T) {
 			}, true},
 			"reuse of an argument": {func(tx transaction) {
 				sku := []byte("a")
-				exec(t, tx, "INSERT INTO products (price, sku) VALUES (1, ?) ON DUPLICATE KEY UPDATE price = 7", sku)
+				exec(t, tx, "INSERT INTO products VALUES (9, ?, 1) ON DUPLICATE KEY UPDATE price = 7", sku)
 				sku[0] = 'x'
 			}, true},
 			"rows that are left open": {func(tx transaction) {
@@ -272,7 +272,7 @@ func TestAPingDoesNotHideTheCountOfAWrite(t *testing.T) {
 	defer conn.Close()
 	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 	must(t, err)
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	spy.once("FOR UPDATE", func() error { return env.Plain.Exec(updatePrice, 0, 3).Error })
 	query(ctx, tx, "UPDATE products SET price = 7 WHERE price < 5")
 	must(t, conn.PingContext(ctx))
