@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	acquireScript = newScript("filter", "acquire")
+	acquireScript = newScript("filter", "holder", "acquire").merging(8, 4)
 	claimScript   = newScript("claim")
 	putScript     = newScript("put")
 )
@@ -35,6 +35,9 @@ type AcquireOptions struct {
 	Replace bool
 	// FilterAge is the age up to which the table's Bloom filter counts. Zero ignores the filter.
 	FilterAge time.Duration
+	// Hold does what Table.Hold does for each row that is found, and for each lease that is granted.
+	// The row loaded under such a lease can be held without waiting for its Put.
+	Hold bool
 	// Bulk is set when no reader is waiting.
 	Bulk bool
 }
@@ -66,16 +69,34 @@ type Grant struct {
 	// Settling is how long a recent invalidation limits the life of a row stored under a Granted
 	// lease, and AbsenceSettling the same for an absence. Zero is no limit.
 	Settling, AbsenceSettling time.Duration
+	// Held is the time granted for AcquireOptions.Hold.
+	Held time.Duration
 }
+
+// Full reports whether Redis has lately said that it is out of memory, so that Acquire will fail.
+func (t *Table) Full() bool { return time.Now().UnixNano() < t.space.store.fullUntil.Load() }
 
 // Acquire tries to take the fill lease of each slot.
 func (t *Table) Acquire(ctx context.Context, options AcquireOptions, ids []rowkey.ID) ([]Grant, error) {
 	s := t.space.store
-	if time.Now().UnixNano() < s.fullUntil.Load() {
+	if t.Full() {
 		return nil, errFull
 	}
+	holder := ""
+	if options.Hold {
+		holder = s.inbox.id
+	}
 	groups := t.groups(len(ids), func(i int) rowkey.ID { return ids[i] })
-	replies, err := t.acquire(ctx, options, ids, groups)
+	calls := make([]call, len(groups))
+	for i, g := range groups {
+		calls[i] = acquireScript.call(t.shards[g.bucket].key, string(options.Stamp[:]), options.Schema.in(g.bucket),
+			options.LeaseTime.Milliseconds(), options.Replace, string(epochBytes(options.Epoch)), options.FilterAge.Milliseconds(),
+			holder, Lease.Milliseconds())
+		for _, row := range g.rows {
+			calls[i] = append(calls[i], string(ids[row]))
+		}
+	}
+	replies, err := acquireScript.run(ctx, s.fills(options.Bulk), calls, allowance(len(ids), t.entrySize.Load()))
 	if err != nil {
 		// Redis 6 wraps the error of a command in a script, so its prefix cannot be relied on.
 		if strings.Contains(err.Error(), "OOM command not allowed") {
@@ -89,9 +110,8 @@ func (t *Table) Acquire(ctx context.Context, options AcquireOptions, ids []rowke
 		if len(*r) == 0 {
 			return nil, ErrSchemaChanged
 		}
-		absenceSettling := r.duration()
 		for _, row := range g.rows {
-			text, number := r.text(), r.duration()
+			text, number, absenceSettling, held := r.text(), r.duration(), r.duration(), r.duration()
 			switch {
 			case len(text) == 1:
 				grants[row] = Grant{Verdict: Verdict(text[0])}
@@ -99,40 +119,13 @@ func (t *Table) Acquire(ctx context.Context, options AcquireOptions, ids []rowke
 				return nil, errShortReply
 			case len(text) == 1+atChecksum && Kind(text[1]) == Leased: // no entry is this short
 				grants[row] = Grant{Verdict: Verdict(text[0]), Entry: decode(ids[row], text[1:]),
-					Age: number, Settling: number, AbsenceSettling: max(number, absenceSettling)}
+					Age: number, Settling: number, AbsenceSettling: max(number, absenceSettling), Held: held}
 			default:
-				grants[row] = Grant{Entry: decode(ids[row], text)}
+				grants[row] = Grant{Entry: decode(ids[row], text), Held: held}
 			}
 		}
 	}
 	return grants, nil
-}
-
-func (t *Table) acquire(ctx context.Context, options AcquireOptions, ids []rowkey.ID, groups []group) ([]reply, error) {
-	lane, extra := t.space.store.fills(options.Bulk), allowance(len(ids), t.entrySize.Load())
-	if len(ids) == 1 {
-		lone := &loneAcquire{shard: &t.shards[groups[0].bucket], options: options, id: ids[0]}
-		if err := lane.do(ctx, request{acquire: lone, allowance: extra}); err != nil {
-			return nil, err
-		}
-		if r, err := lone.reply(); !unknownScript(err) {
-			return []reply{r}, err
-		}
-	}
-	calls := make([]call, len(groups))
-	for i, g := range groups {
-		calls[i] = options.call(&t.shards[g.bucket])
-		for _, row := range g.rows {
-			calls[i] = append(calls[i], string(ids[row]))
-		}
-	}
-	return acquireScript.run(ctx, lane, calls, extra)
-}
-
-// call starts a call of the acquire script.
-func (o *AcquireOptions) call(s *shard) call {
-	return acquireScript.call(s.key, o.Stamp[:], o.Schema.in(s.number), o.LeaseTime.Milliseconds(), o.Replace,
-		epochBytes(o.Epoch), o.FilterAge.Milliseconds())
 }
 
 func epochBytes(epoch uint64) []byte { return binary.BigEndian.AppendUint64(nil, epoch) }
@@ -191,6 +184,20 @@ type Filling struct {
 	// Life is how long Redis keeps the entry.
 	Life      time.Duration
 	RefreshAt time.Time
+
+	encoded []byte
+}
+
+// Entry returns what Read will find once the filling has been Put with the same options.
+func (f *Filling) Entry(options PutOptions) Entry {
+	f.encode(options)
+	return Entry{Value: f.Value, Version: string(f.encoded[:atRefresh]), RefreshAt: f.RefreshAt.UnixMilli()}
+}
+
+func (f *Filling) encode(options PutOptions) {
+	if f.encoded == nil {
+		f.encoded = encode(f.ID, f.Version, f.Value, f.RefreshAt, options.CompressAbove)
+	}
 }
 
 // PutOptions are a table's limits.
@@ -218,7 +225,8 @@ func (t *Table) Put(ctx context.Context, options PutOptions, fillings []Filling)
 			f := &fillings[row]
 			value := []byte{}
 			if f.Value.Kind != Empty && f.Life >= time.Millisecond {
-				value = encode(f.ID, f.Version, f.Value, f.RefreshAt, options.CompressAbove)
+				f.encode(options)
+				value = f.encoded
 			}
 			largest = max(largest, len(value))
 			calls[i] = append(calls[i], string(f.ID), f.Version, value, f.Life.Milliseconds())

@@ -14,7 +14,7 @@ import (
 // its revocation or its grant has run out. Messages only shorten that wait: if all were lost, no
 // read would be stale.
 
-var holdScript = newScript("hold")
+var holdScript = newScript("holder", "hold")
 
 // drift is added to the wait for a holder, for rounding and for clocks that run at different rates.
 const drift = 5 * time.Millisecond
@@ -65,10 +65,10 @@ type Holders map[string]*holder
 
 type holder struct {
 	until       time.Time
-	revocations []Revocation
+	revocations []*Revocation
 }
 
-func (h *Holders) add(id string, until time.Time, revocation Revocation) {
+func (h *Holders) add(id string, until time.Time, revocation *Revocation) {
 	if *h == nil {
 		*h = Holders{}
 	}
@@ -80,7 +80,9 @@ func (h *Holders) add(id string, until time.Time, revocation Revocation) {
 	if until.After(known.until) {
 		known.until = until
 	}
-	known.revocations = append(known.revocations, revocation)
+	if n := len(known.revocations); n == 0 || known.revocations[n-1] != revocation {
+		known.revocations = append(known.revocations, revocation)
+	}
 }
 
 // Tell asks the holders to drop their copies, and does not wait for them.

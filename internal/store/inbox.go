@@ -27,9 +27,9 @@ type inbox struct {
 
 // message is a revocation if it has any, otherwise an answer if it has a ticket, otherwise a ping.
 type message struct {
-	From        string       `json:"f"`
-	Ticket      uint64       `json:"t,omitempty"`
-	Revocations []Revocation `json:"r,omitempty"`
+	From        string        `json:"f"`
+	Ticket      uint64        `json:"t,omitempty"`
+	Revocations []*Revocation `json:"r,omitempty"`
 }
 
 func newInbox(s *Store, revoke func(Revocation)) *inbox {
@@ -107,10 +107,10 @@ func (in *inbox) receive(ctx context.Context, m message) {
 	}
 }
 
-func (in *inbox) drop(revocations []Revocation) {
+func (in *inbox) drop(revocations []*Revocation) {
 	for _, revocation := range revocations {
-		if in.revoke != nil {
-			in.revoke(revocation)
+		if in.revoke != nil && revocation != nil {
+			in.revoke(*revocation)
 		}
 	}
 }

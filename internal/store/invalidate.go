@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	invalidateScript = newScript("filter", "invalidate")
+	invalidateScript = newScript("filter", "invalidate").merging(6, 0)
 	schemaScript     = newScript("schema")
 )
 
@@ -113,8 +113,15 @@ func (n *Namespace) Invalidate(ctx context.Context, in Invalidation) (Receipt, e
 	for i, r := range replies {
 		version := r.text()
 		receipt.SchemaChanged = receipt.SchemaChanged || version != in.Schema.in(targets[i].bucket)
+		revocation, last, ours := &targets[i].revocation, rowkey.ID(""), true
 		for len(r) > 0 {
-			receipt.Holders.add(r.text(), now.Add(r.duration()), targets[i].revocation)
+			holder, left, id := r.text(), r.duration(), rowkey.ID(r.text())
+			if id != last { // it may be a merged call's
+				last, ours = id, id == "" || slices.Contains(revocation.IDs, id)
+			}
+			if ours {
+				receipt.Holders.add(holder, now.Add(left), revocation)
+			}
 		}
 	}
 	return receipt, nil

@@ -31,10 +31,10 @@ type lane struct {
 	}
 }
 
-// request is one caller's part of a batch: slots to read, a lease to take, or commands.
+// request is one caller's part of a batch: slots to read, calls of a script, or commands.
 type request struct {
 	read     *slotRead
-	acquire  *loneAcquire
+	calls    []execution
 	commands []redis.Cmder
 	// allowance is the time that the request's size adds to the budget.
 	allowance time.Duration
@@ -126,7 +126,7 @@ func (l *lane) send(ctx context.Context, requests []request) (err error) {
 	for _, r := range requests {
 		budget += r.allowance
 	}
-	commands := mergeAcquires(mergeReads(requests), requests)
+	commands := mergeCalls(mergeReads(requests), requests)
 	for _, r := range requests {
 		commands = append(commands, r.commands...)
 	}

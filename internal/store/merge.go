@@ -5,63 +5,57 @@ import (
 	"slices"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
 )
 
-// loneAcquire is a request for one lease. Those in a batch that differ only in their row share one
-// call of the script, which takes longer to start than to deal with a row.
-type loneAcquire struct {
-	shard   *shard
-	options AcquireOptions
-	id      rowkey.ID
-
-	merged   *mergedAcquire
-	position int
+// execution is a call on its way to Redis. The calls in a batch that differ only in their rows share
+// one command, since a script takes longer to start than to deal with a row.
+type execution struct {
+	script *script
+	call   call
+	merged *merged
+	// before is how many rows precede the call's own in the command.
+	before int
 }
 
-type mergedAcquire struct {
-	members []*loneAcquire
+type merged struct {
+	args    call
 	command *redis.SliceCmd
 }
 
-func (m *mergedAcquire) admits(a *loneAcquire) bool {
-	first, mine := &m.members[0].options, &a.options
-	return m.members[0].shard == a.shard && len(m.members) < maxScriptRows &&
-		first.Stamp == mine.Stamp && first.LeaseTime == mine.LeaseTime && first.Replace == mine.Replace &&
-		first.FilterAge == mine.FilterAge && slices.Equal(first.Schema, mine.Schema) &&
-		!slices.ContainsFunc(m.members, func(member *loneAcquire) bool { return member.id == a.id }) // or both would be granted
+// admits reports whether e's rows can be added to the command.
+func (m *merged) admits(e *execution) bool {
+	rows := e.script.firstRow
+	return len(m.args)+len(e.call)-2*rows <= maxScriptRows &&
+		slices.Equal(m.args[:atNonce], e.call[:atNonce]) && slices.Equal(m.args[atNonce+1:rows], e.call[atNonce+1:rows])
 }
 
-// mergeAcquires appends to commands the calls for the requests' lone acquires.
-func mergeAcquires(commands []redis.Cmder, requests []request) []redis.Cmder {
-	var calls []*mergedAcquire
+// mergeCalls appends to commands those for the requests' script calls.
+func mergeCalls(commands []redis.Cmder, requests []request) []redis.Cmder {
+	all := make([]*merged, 0, 4)
 	for _, r := range requests {
-		if a := r.acquire; a != nil {
-			i := slices.IndexFunc(calls, func(m *mergedAcquire) bool { return m.admits(a) })
-			if i < 0 {
-				i, calls = len(calls), append(calls, &mergedAcquire{})
+		earlier := all // a request's own calls were split for a reason
+		for i := range r.calls {
+			e := &r.calls[i]
+			if rows := e.script.firstRow; rows > 0 {
+				if at := slices.IndexFunc(earlier, func(m *merged) bool { return m.admits(e) }); at >= 0 {
+					e.merged, e.before = earlier[at], len(earlier[at].args)-rows
+					e.merged.args = append(e.merged.args, e.call[rows:]...)
+					continue
+				}
 			}
-			a.merged, a.position = calls[i], len(calls[i].members)
-			calls[i].members = append(calls[i].members, a)
+			e.merged = &merged{args: e.call}
+			all = append(all, e.merged)
 		}
 	}
-	for _, m := range calls {
-		c := m.members[0].options.call(m.members[0].shard)
-		for _, member := range m.members {
-			c = append(c, string(member.id))
-		}
-		m.command = redis.NewSliceCmd(context.Background(), c...)
+	for _, m := range all {
+		m.command = redis.NewSliceCmd(context.Background(), m.args...)
 		commands = append(commands, m.command)
 	}
 	return commands
 }
 
-// reply returns what the script would have said to this request alone.
-func (a *loneAcquire) reply() (reply, error) {
-	values, err := a.merged.command.Result()
-	if own := 1 + 2*a.position; len(values) >= own+2 {
-		return reply{values[0], values[own], values[own+1]}, nil
-	}
-	return nil, err
+// reply returns the command's reply, from the part about the call's own rows on.
+func (e *execution) reply() (reply, error) {
+	values, err := e.merged.command.Result()
+	return values[min(len(values), e.before*e.script.perRow):], err
 }

@@ -13,7 +13,13 @@ import (
 //go:embed lua
 var sources embed.FS
 
-type script struct{ source, hash string }
+type script struct {
+	// source and hash are strings, boxed once because every call sends one.
+	source, hash any
+	// firstRow is where a call's IDs begin, if calls can be merged. perRow is how many values the
+	// reply has for each ID, or zero if it is one for all.
+	firstRow, perRow int
+}
 
 // newScript joins common.lua and the named files, the last of which is the script proper.
 func newScript(names ...string) *script {
@@ -28,8 +34,16 @@ func newScript(names ...string) *script {
 	return &script{source: string(source), hash: redis.NewScript(string(source)).Hash()}
 }
 
+// merging lets calls share a command if the IDs follow so many arguments, and the rest are equal.
+func (s *script) merging(args, perRow int) *script {
+	s.firstRow, s.perRow = atNonce+1+args, perRow
+	return s
+}
+
 // call is one execution of a script: its EVALSHA command, to which arguments are appended.
 type call []any
+
+const atNonce = 4
 
 // call starts a call on one shard of a table. The key only routes it: scripts derive their keys
 // from it, all with its hash tag.
@@ -40,18 +54,18 @@ func (s *script) call(key string, args ...any) call {
 
 // run makes the calls in one round trip and returns their replies, which are arrays.
 func (s *script) run(ctx context.Context, lane *lane, calls []call, allowance time.Duration) ([]reply, error) {
-	commands := make([]redis.Cmder, len(calls))
+	executions := make([]execution, len(calls))
 	for i, c := range calls {
-		commands[i] = redis.NewSliceCmd(ctx, c...)
+		executions[i] = execution{script: s, call: c}
 	}
-	if err := lane.do(ctx, request{commands: commands, allowance: allowance}); err != nil {
+	if err := lane.do(ctx, request{calls: executions, allowance: allowance}); err != nil {
 		return nil, err
 	}
 	var again []redis.Cmder
-	for i, command := range commands {
-		if unknownScript(command.Err()) {
-			commands[i] = redis.NewSliceCmd(ctx, append(call{"eval", s.source}, calls[i][2:]...)...)
-			again = append(again, commands[i])
+	for i, c := range calls {
+		if unknownScript(executions[i].merged.command.Err()) {
+			command := redis.NewSliceCmd(ctx, append(call{"eval", s.source}, c[2:]...)...)
+			executions[i], again = execution{script: s, merged: &merged{command: command}}, append(again, command)
 		}
 	}
 	if again != nil {
@@ -60,12 +74,11 @@ func (s *script) run(ctx context.Context, lane *lane, calls []call, allowance ti
 		}
 	}
 	replies := make([]reply, len(calls))
-	for i, command := range commands {
-		values, err := command.(*redis.SliceCmd).Result()
-		if err != nil {
+	for i := range executions {
+		var err error
+		if replies[i], err = executions[i].reply(); err != nil {
 			return nil, err
 		}
-		replies[i] = values
 	}
 	return replies, nil
 }

@@ -6,19 +6,11 @@ local stored = redis.call('MGET', all_key, generation_key)
 if not stored[1] or not stored[2] then return {} end -- retired
 local owned = stored[1] .. stored[2]
 
-local function enter(key)
-  if redis.call('ZADD', key, now + lease, holder) == 1 then redis.call('ZREMRANGEBYSCORE', key, '-inf', now) end
-  redis.call('PEXPIRE', key, lease)
-end
-
-enter(base .. '|holders')
-enter(table_key .. '|holders')
 local reply = {}
 for i = 4, #ARGV, 2 do
   local slot, version, granted = table_key .. ':' .. ARGV[i], ARGV[i + 1], 0
   if current(version, string.sub(version, 2, 9) .. owned) and redis.pcall('GETRANGE', slot, 0, #version - 1) == version then
-    enter(slot .. '|holders')
-    granted = math.max(math.min(lease, redis.call('PTTL', slot)), 0)
+    granted = hold(slot, holder, lease)
   end
   reply[#reply + 1] = granted
 end

@@ -2,28 +2,33 @@
 -- ARGV: nonce, scope (see Scope in invalidate.go), "1" if the schema has changed, the delay of the
 -- second delete in ms, a fence's owner or "", its time in ms or 0 to lift it, the ms to wait if
 -- the bucket's mark is missing, then the IDs.
--- Returns the schema version, then each holder of a local copy with the ms left of its lease.
+-- Returns the schema version, then for each local copy its holder, the ms left of its lease, and its
+-- ID, or "" for all that the call covers.
 local scope, delay = ARGV[2], tonumber(ARGV[4])
 local FIRST_ID = 8
 
 -- The delete comes first, so that the writes below are let through when Redis is full.
 local doomed = {none_key}
-local settling, holder_keys, settled = {}, nil, string.format('%d', now + delay)
+local settling, all_holders, settled = {}, nil, string.format('%d', now + delay)
 local function settle(name)
   settling[#settling + 1] = settled
   settling[#settling + 1] = name
 end
+local ids, seen = {}, {} -- merged calls repeat IDs
 for i = FIRST_ID, #ARGV do
-  local slot = table_key .. ':' .. ARGV[i]
-  doomed[#doomed + 1] = slot
-  doomed[#doomed + 1] = slot .. '|last'
-  settle(table_name .. ':' .. ARGV[i])
+  local id = ARGV[i]
+  if not seen[id] then
+    seen[id], ids[#ids + 1] = true, id
+    doomed[#doomed + 1] = table_key .. ':' .. id
+    doomed[#doomed + 1] = table_key .. ':' .. id .. '|last'
+    settle(table_name .. ':' .. id)
+  end
 end
 if scope == '3' then
-  doomed[#doomed + 1], holder_keys = all_key, {base .. '|holders'}
+  doomed[#doomed + 1], all_holders = all_key, base .. '|holders'
   settle('|all')
 elseif scope == '2' then
-  doomed[#doomed + 1], holder_keys = generation_key, {table_key .. '|holders'}
+  doomed[#doomed + 1], all_holders = generation_key, table_key .. '|holders'
   settle(table_name)
 end
 if ARGV[3] == '1' then doomed[#doomed + 1] = base .. '|schema' end
@@ -61,35 +66,39 @@ local reply = {version or ''}
 local wait = tonumber(ARGV[7])
 local forgotten = (tonumber(mark) or wait > 0 and set_mark(wait) or 0) - now
 -- They count as one holder that never answers. The upper bound is for a clock that was set back.
-if forgotten > 0 and forgotten <= wait then reply[2], reply[3] = 'forgotten', forgotten end
-if redis.call('EXISTS', filter_key, building_key, table_key .. '|holders', base .. '|holders') == 0 then return reply end
+if forgotten > 0 and forgotten <= wait then reply[2], reply[3], reply[4] = 'forgotten', forgotten, '' end
+-- One call tells of both: the holders' key counts three times.
+local table_holders = all_holders or table_key .. '|holders'
+local extras = redis.call('EXISTS', filter_key, building_key, table_holders, table_holders, table_holders)
+if extras == 0 then return reply end
 
-for _, key in ipairs({filter_key, building_key}) do
+for _, key in ipairs(extras % 3 > 0 and {filter_key, building_key} or {}) do
   local filter, added = open_filter(key), 0
   if filter then
-    for i = FIRST_ID, #ARGV do
-      if not filter_has(filter, ARGV[i], true) then added = added + 1 end
+    for _, id in ipairs(ids) do
+      if not filter_has(filter, id, true) then added = added + 1 end
     end
     if added > 0 then redis.call('BITFIELD', key, 'INCRBY', 'u32', 44 * 8, added) end
   end
 end
 
+if extras < 3 then return reply end
+
 -- Holders stay listed until their leases end: the next writer cannot know that this one told them.
-if not holder_keys then
-  holder_keys = {}
-  for i = FIRST_ID, #ARGV do holder_keys[#holder_keys + 1] = table_key .. ':' .. ARGV[i] .. '|holders' end
-end
-local ends = {}
-for _, key in ipairs(holder_keys) do
+local open = {}
+local function report(key, id)
   local holders = redis.call('ZRANGEBYSCORE', key, now, '+inf', 'WITHSCORES')
   for i = 1, #holders, 2 do
-    ends[holders[i]] = math.max(ends[holders[i]] or 0, tonumber(holders[i + 1]))
+    local holder, n = holders[i], #reply
+    if open[holder] == nil then open[holder] = redis.call('ZSCORE', base .. '|holders', holder) end -- false once it has closed
+    if open[holder] then reply[n + 1], reply[n + 2], reply[n + 3] = holder, holders[i + 1] - now, id end
   end
 end
-for holder, ending in pairs(ends) do
-  if redis.call('ZSCORE', base .. '|holders', holder) then -- it has not closed
-    reply[#reply + 1] = holder
-    reply[#reply + 1] = ending - now
+if all_holders then
+  report(all_holders, '')
+else
+  for _, id in ipairs(ids) do
+    if id ~= '|version' then report(table_key .. ':' .. id .. '|holders', id) end -- that is never held
   end
 end
 return reply
