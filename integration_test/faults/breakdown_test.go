@@ -117,8 +117,7 @@ func TestLimiterBoundsAndSharesLoadsInAnOutage(t *testing.T) {
 	n.want(4, 0)
 	w.lookups.Store(0)
 	held, release := w.holdLookups(2)
-	first := together(2, func(i int) { n.want(int64(1+i), 0) })
-	eventually(t, "both places were taken", func() bool { return held.Load() == 2 })
+	first, second := n.startHeld(held, 1, 0), n.startHeld(held, 2, 0)
 	var started atomic.Int64
 	queued := together(40, func(i int) { started.Add(1); n.want(int64(2+i%2), 0) })
 	eventually(t, "all had started", func() bool { return started.Load() == 40 })
@@ -126,9 +125,10 @@ func TestLimiterBoundsAndSharesLoadsInAnOutage(t *testing.T) {
 	equal(t, "queries under way", w.lookups.Load(), 2)
 	release()
 	first()
+	second()
 	queued()
-	// Item 2 is loaded again: a query that has been sent may be older than those who came later.
-	equal(t, "queries", w.lookups.Load(), 4)
+	// Item 2 is loaded again, with item 3: a query that has been sent may be older than those who came later.
+	equal(t, "queries", w.lookups.Load(), 3)
 }
 
 func TestBreakerOpensAndCloses(t *testing.T) {

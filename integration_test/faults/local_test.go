@@ -224,7 +224,9 @@ func TestCloseReleasesLeases(t *testing.T) {
 
 // telling returns a node, and the number of revocations that it has sent and so waited for.
 func (w *world) telling() (node, *atomic.Int64) {
-	return w.counting(config{}, func(command redis.Cmder) bool {
-		return command.Name() == "publish" && strings.Contains(fmt.Sprintf("%s", command.Args()), "items")
-	})
+	return w.counting(config{}, revokesItems)
+}
+
+func revokesItems(command redis.Cmder) bool {
+	return command.Name() == "publish" && strings.Contains(fmt.Sprintf("%s", command.Args()), "items")
 }

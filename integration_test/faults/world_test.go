@@ -37,6 +37,8 @@ type world struct {
 	lookups atomic.Int64
 	// beforeLookup, if set, runs on the goroutine that is about to send one.
 	beforeLookup atomic.Pointer[func()]
+	// afterLookup, if set, runs on the same goroutine when the answer has arrived.
+	afterLookup atomic.Pointer[func()]
 }
 
 func newWorld(t *testing.T, rows int) *world {
@@ -66,7 +68,7 @@ func (w *world) nodeVia(mysqlAddr string, c config) node {
 		dsn.Addr, dsn.InterpolateParams, dsn.Logger = mysqlAddr, true, &mysql.NopLogger{}
 		dsn.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-			return tappedConn{conn, w}, err
+			return &tappedConn{Conn: conn, world: w}, err
 		}
 	}}), w.t}
 }
@@ -88,11 +90,23 @@ func (w *world) linked(c config) (node, *testserver.Proxy) {
 type tappedConn struct {
 	net.Conn
 	world *world
+	// asked is set from a lookup until its answer.
+	asked bool
 }
 
-func (c tappedConn) Write(packet []byte) (int, error) {
+func (c *tappedConn) Read(buffer []byte) (int, error) {
+	n, err := c.Conn.Read(buffer)
+	if hook := c.world.afterLookup.Load(); hook != nil && c.asked {
+		(*hook)()
+	}
+	c.asked = false
+	return n, err
+}
+
+func (c *tappedConn) Write(packet []byte) (int, error) {
 	if bytes.Contains(packet, []byte("SELECT * FROM ")) && bytes.Contains(packet, []byte("`items`")) && bytes.Contains(packet, []byte("`id`")) {
 		c.world.lookups.Add(1)
+		c.asked = true
 		if hook := c.world.beforeLookup.Load(); hook != nil {
 			(*hook)()
 		}
@@ -111,6 +125,15 @@ func (w *world) holdLookups(n int64) (held *atomic.Int64, release func()) {
 	release = sync.OnceFunc(func() { close(gate) })
 	w.t.Cleanup(release)
 	return held, release
+}
+
+// startHeld begins a read, and returns once holdLookups has caught its query.
+func (n node) startHeld(held *atomic.Int64, id, number int64) (wait func()) {
+	n.t.Helper()
+	before := held.Load()
+	wait = together(1, func(int) { n.want(id, number) })
+	eventually(n.t, "a query was held", func() bool { return held.Load() > before })
+	return wait
 }
 
 // info returns a number from Redis's INFO.

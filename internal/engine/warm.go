@@ -172,8 +172,8 @@ func (w *warming) dispatch(ctx context.Context, ids []rowkey.ID, unnamed int) er
 	return nil
 }
 
-// load returns how many of a batch could not be cached. A locked row fails the query that it is in,
-// so such a batch is halved until the row is alone.
+// load returns how many of a batch could not be cached. A locked row leaves others in doubt, such as
+// those that do not exist, so what is left is halved until that row is alone.
 func (w *warming) load(ctx context.Context, ids []rowkey.ID, mayRetry bool) (failed int, err error) {
 	rows, err := w.pool.Reader.Rows(ctx, w.Table)
 	if err != nil {

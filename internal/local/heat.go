@@ -13,7 +13,32 @@ const (
 	hotReads     = 8
 	veryHotReads = 128
 	heatWindow   = 2 * time.Second
+	// A row is warm after warmReads, and holding it costs warmPrice hits.
+	warmReads = 2
+	warmPrice = 16
 )
+
+// promotes reports whether a row is worth holding at its latest read. In a full tier, only a very hot
+// row is worth an eviction. A warm row may or may not repay its lease, so those are paid for out of
+// what hits have saved, and cannot make the tier slower than none.
+func (t *Tier) promotes(reads uint8) bool {
+	switch {
+	case reads == veryHotReads:
+		return true
+	case t.used.Load() >= t.maxBytes:
+		return false
+	case reads == warmReads && t.credit.Load() >= warmPrice:
+		t.credit.Add(-warmPrice)
+		return true
+	}
+	return reads == hotReads
+}
+
+func (t *Tier) earn(hits int64) {
+	if t.credit.Load() < maxAsked*warmPrice {
+		t.credit.Add(hits)
+	}
+}
 
 // heat counts recent reads in fixed memory. Each cell is a 16-bit tag, an 8-bit window and an 8-bit
 // count. Races lose a count at worst.

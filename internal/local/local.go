@@ -1,14 +1,13 @@
 // Package local keeps hot rows in process memory, each under a read lease from Redis.
 //
 // A copy is entered here before its lease is asked for, and starts with none. So a revocation that
-// overtakes the grant removes the copy, and the grant lands on an object that nobody can find.
+// overtakes the grant marks the copy, and the grant changes nothing.
 package local
 
 import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,22 +19,18 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
-const (
-	// overhead is about what a copy costs besides its ID and data.
-	overhead = 384
-	// maxAsked bounds the copies waiting for a lease, and so one request for them.
-	maxAsked = 4096
-	// The eviction policy hears of one read in readsPerTouch, which is enough to rank the copies.
-	readsPerTouch = 32
-)
+// The eviction policy hears of one read in readsPerTouch, which is enough to rank the copies.
+const readsPerTouch = 32
 
 // Tier is one instance's local copies.
 type Tier struct {
 	copies   *otter.Cache[key, *held]
 	maxBytes int64
 	// used is counted at each sweep and grows with each promotion between.
-	used   atomic.Int64
-	heat   heat
+	used atomic.Int64
+	heat heat
+	// credit is the hits from memory that have yet to be spent on warm rows: see promotes.
+	credit atomic.Int64
 	asked  chan *held
 	tables sync.Map // tableName to *Table
 	// start is the origin of the tier's monotonic times.
@@ -59,26 +54,14 @@ type key struct {
 	id    rowkey.ID
 }
 
-type held struct {
-	key
-	entry    store.Entry
-	stamp    store.Stamp
-	era      uint64
-	promoted time.Duration
-	// until is when the lease ends, as time since the tier's start.
-	until  atomic.Int64
-	asking atomic.Bool
-	reads  atomic.Uint64
-}
-
-func (h *held) size() int64 { return int64(overhead + len(h.id) + len(h.entry.Data)) }
-
 // New returns a tier of at most maxBytes.
 func New(maxBytes int64) *Tier {
 	t := &Tier{maxBytes: maxBytes, asked: make(chan *held, maxAsked), start: time.Now(), tasks: background.New()}
 	t.copies = otter.Must(&otter.Options[key, *held]{
 		MaximumWeight: uint64(maxBytes),
 		Weigher:       func(_ key, h *held) uint32 { return uint32(h.size()) },
+		// No revocation will find it any more.
+		OnAtomicDeletion: func(e otter.DeletionEvent[key, *held]) { e.Value.revoked.Store(true) },
 	})
 	t.tasks.Go(t.askForLeases)
 	t.tasks.Every(store.Lease, t.sweep)
@@ -91,104 +74,70 @@ func (t *Tier) Table(keys *store.Table) *Table {
 	return table.(*Table)
 }
 
-// Get returns the copy of a row if its lease covers now, and otherwise nil.
-func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) *store.Entry {
+// Get returns the copy of a row if its lease covers now. Otherwise it reports whether the row was
+// read so often before it changed or expired that its next version is worth a Place.
+func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) (_ *store.Entry, hot bool) {
 	if t.tier.used.Load() == 0 {
-		return nil
+		return nil, false
 	}
 	found, ok := t.tier.copies.GetEntryQuietly(key{t, id})
 	h := found.Value
-	if !ok || h.stamp != stamp || h.era != t.era.Load() {
-		return nil
+	if !ok || h.stamp != stamp {
+		return nil, false
 	}
 	left := time.Duration(h.until.Load()) - now.Sub(t.tier.start)
+	switch {
+	case !h.valid():
+		return nil, h.reads.Load() >= hotReads
+	case left <= 0 && h.last.Load():
+		return nil, true
+	}
 	if left < store.Lease/3 {
 		t.tier.ask(h)
 	}
-	if left <= 0 {
-		return nil
-	}
 	if h.reads.Add(1)%readsPerTouch == 0 {
 		t.tier.copies.GetIfPresent(h.key)
+		t.tier.earn(readsPerTouch)
 	}
-	return &h.entry
+	if left <= 0 {
+		return nil, h.isPlace()
+	}
+	return &h.entry, false
 }
 
 // Saw notes that an entry was read from Redis, and promotes it if that happens often.
 func (t *Table) Saw(id rowkey.ID, stamp store.Stamp, entry *store.Entry, now time.Time) {
-	tier, since := t.tier, now.Sub(t.tier.start)
+	tier := t.tier
 	// Inserts with unknown keys revoke nothing, so only an absence that no insert can end is held.
 	if entry.Kind != store.Present && id != rowkey.NoRow {
 		return
 	}
-	// Once the tier is full, only a much hotter row is worth an eviction.
-	reads := tier.heat.count(entry.Version, since)
-	if reads != hotReads && reads != veryHotReads || reads == hotReads && tier.used.Load() >= tier.maxBytes {
+	reads := tier.heat.count(entry.Version, now.Sub(tier.start))
+	if !tier.promotes(reads) {
 		return
 	}
-	if tier.closed.Load() || !t.keys.Listening() {
+	h := t.newCopy(id, stamp)
+	if h == nil {
 		return
 	}
-	h := &held{key: key{t, id}, entry: *entry, stamp: stamp, era: t.era.Load(), promoted: since}
-	if h.size() > tier.maxBytes/8 {
+	if old, ok := tier.copies.GetIfPresent(h.key); ok {
+		waiting := old.valid() && (old.entry.Version == entry.Version || old.isPlace())
+		writtenOften := !old.valid() && reads < hotReads
+		if waiting || writtenOften {
+			return
+		}
+	}
+	if !h.take(entry) {
 		return
 	}
-	if old, ok := tier.copies.GetIfPresent(h.key); ok && old.entry.Version == entry.Version && old.era == h.era {
-		return // it is waiting for its lease
-	}
-	h.entry.Version = strings.Clone(entry.Version) // or it keeps a compressed row alive, uncounted
-	tier.copies.Set(h.key, h)
-	tier.used.Add(h.size()) // in this order, so that a sweep never counts too little
+	tier.enter(h)
 	tier.ask(h)
 }
 
-func (t *Tier) ask(h *held) {
-	if h.asking.Load() || !h.asking.CompareAndSwap(false, true) {
-		return
-	}
-	select {
-	case t.asked <- h:
-	default:
-		h.asking.Store(false)
-	}
-}
-
-// askForLeases serves new copies and renewals alike, in one request a table for all that are waiting.
-func (t *Tier) askForLeases(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case first := <-t.asked:
-			byTable := map[*Table][]*held{first.table: {first}}
-			for range len(t.asked) {
-				h := <-t.asked
-				byTable[h.table] = append(byTable[h.table], h)
-			}
-			for table, copies := range byTable {
-				table.hold(ctx, copies)
-			}
-		}
-	}
-}
-
-func (t *Table) hold(ctx context.Context, copies []*held) {
-	entries := make([]store.Versioned, len(copies))
-	for i, h := range copies {
-		entries[i] = store.Versioned{ID: h.id, Version: h.entry.Version}
-	}
-	asked, grants := time.Since(t.tier.start), make([]time.Duration, len(copies))
-	if t.keys.Listening() {
-		grants, _ = t.keys.Hold(ctx, entries) // a failure grants nothing
-	}
-	for i, h := range copies {
-		h.until.Store(int64(asked + grants[i]))
-		switch grants[i] {
-		case 0:
-			t.tier.remove(h)
-		case store.Lease: // a shorter one runs to the entry's expiry
-			h.asking.Store(false)
-		}
+// enter puts a copy in place of its row's last one.
+func (t *Tier) enter(h *held) {
+	if _, added := t.copies.Set(h.key, h); added {
+		t.used.Add(h.size()) // in this order, so that a sweep never misses it
 	}
 }
 
@@ -238,7 +187,11 @@ func (t *Tier) Revoke(r store.Revocation) {
 		table.era.Add(1)
 	}
 	for _, id := range r.IDs {
-		t.copies.Invalidate(key{table, id})
+		// Under the entry's lock, so that Place.Fill either sees this or has put its copy there.
+		t.copies.ComputeIfPresent(key{table, id}, func(h *held) (*held, otter.ComputeOp) {
+			h.revoked.Store(true)
+			return h, otter.CancelOp
+		})
 	}
 }
 
@@ -256,7 +209,7 @@ func (t *Tier) Hottest(table string, n int) []HotKey {
 	var keys []HotKey
 	now := time.Since(t.start)
 	for _, h := range t.copies.All() {
-		if h.table.keys.Name() == table && h.id != rowkey.NoRow && h.era == h.table.era.Load() && now < time.Duration(h.until.Load()) {
+		if h.table.keys.Name() == table && h.id != rowkey.NoRow && h.valid() && now < time.Duration(h.until.Load()) {
 			keys = append(keys, HotKey{string(h.id), float64(h.reads.Load()) / (now - h.promoted).Seconds()})
 		}
 	}

@@ -3,6 +3,7 @@ package lookup
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -29,15 +30,32 @@ func (o *origin) through(conn rowset.Querier) *origin {
 }
 
 // Load implements readpath.Origin. A fill takes a shared lock and does not wait for it, so it fails
-// exactly when a writer may have invalidated the row and not yet committed.
+// exactly when a writer may have invalidated a row and not yet committed.
 func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.Value, error) {
-	t := o.table
-	list, lock, extra := "*", "", 0
-	if fill && t.mariaDB {
-		lock = " LOCK IN SHARE MODE NOWAIT"
-	} else if fill {
-		lock = " FOR SHARE NOWAIT"
+	if !fill {
+		return o.query(ctx, ids, "")
 	}
+	lock := " FOR SHARE"
+	if o.table.mariaDB {
+		lock = " LOCK IN SHARE MODE"
+	}
+	values, err := o.query(ctx, ids, lock+" NOWAIT")
+	if !errors.Is(err, readpath.ErrUnsettled) || len(ids) == 1 || o.table.rules.Overlay != nil {
+		return values, err
+	}
+	// One locked row need not keep the others out. But a row that is skipped looks like an absent one.
+	values, err = o.query(ctx, ids, lock+" SKIP LOCKED")
+	for i := range values {
+		if values[i].Kind != store.Present {
+			values[i], err = store.Value{}, readpath.ErrUnsettled
+		}
+	}
+	return values, err
+}
+
+func (o *origin) query(ctx context.Context, ids []rowkey.ID, lock string) ([]store.Value, error) {
+	t := o.table
+	list, extra := "*", 0
 	if t.rules.Overlay != nil {
 		// Locked alike, so that the mark and the rows are of the same moment.
 		list, extra = "*, ("+t.rules.Overlay.Mark(t.def)+lock+")", 1
@@ -46,7 +64,7 @@ func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.
 	text := "SELECT " + list + " FROM " + t.def.Quoted + " FORCE INDEX (PRIMARY) WHERE " + rowkey.Where(t.def.Key, ids) + lock
 	set, err := o.conn.Query(ctx, text, nil, o.binary)
 	switch {
-	case fill && rowset.ServerError(err) != 0:
+	case lock != "" && rowset.ServerError(err) != 0:
 		return nil, readpath.ErrUnsettled // if it was not the lock, the plain read will tell
 	case rowset.Refused(err):
 		t.reader.Source.Suspect()

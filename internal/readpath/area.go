@@ -22,7 +22,8 @@ var ErrUnsettled = errors.New("the row is locked")
 // Origin is where values come from.
 type Origin interface {
 	// Load returns a value for each ID. With fill set they will be stored, so it must fail with
-	// ErrUnsettled rather than return one that a writer has invalidated but not yet committed.
+	// ErrUnsettled rather than return one that a writer has invalidated but not yet committed. With
+	// that error it may still return the values, those in doubt left Empty.
 	Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.Value, error)
 }
 
@@ -48,6 +49,7 @@ type Area struct {
 	Options
 	bound     atomic.Pointer[binding]
 	flights   flights
+	gatherer  gatherer
 	stores    stores
 	refreshes refreshes
 	// misses counts the fetches in a row that found nothing.
@@ -106,24 +108,10 @@ type Answer struct {
 // entry has a Version if it was found in the cache or loaded under a lease. Errors are the origin's, the context's or
 // store.ErrSchemaChanged; never Redis's.
 func (a *Area) Fetch(ctx context.Context, origin Origin, ids []rowkey.ID, entries []store.Entry) (Answer, error) {
-	now := time.Now()
-	b, found := a.trusted(now), 0
-	if b != nil && b.local != nil {
-		for i, id := range ids {
-			if entry := b.local.Get(id, b.stamp, now); entry != nil {
-				entries[i] = *entry
-				a.used(b, origin, id, entry, now)
-				found++
-			}
-		}
-		if found > 0 {
-			a.Counters.LocalHits.Add(uint64(found))
-		}
-	}
-	if found == len(ids) {
+	f := fetch{Area: a, ctx: ctx, origin: origin, ids: ids, entries: entries, now: time.Now()}
+	if f.binding = a.trusted(f.now); f.binding != nil && f.fromMemory(f.now) {
 		return Answer{Source: stats.Local}, nil
 	}
-	f := fetch{Area: a, binding: b, ctx: ctx, origin: origin, ids: ids, entries: entries, now: now}
 	f.answer.Source = stats.Redis
 	err := f.run()
 	return f.answer, err
@@ -169,25 +157,4 @@ func (a *Area) acquireOptions(b *binding) store.AcquireOptions {
 		options.FilterAge = a.Policy.TTL
 	}
 	return options
-}
-
-// loadLeased loads the values for leases or claims that were asked for at began. Whatever happens,
-// a panic included, it hands finish the fillings that settle them.
-func (a *Area) loadLeased(ctx context.Context, origin Origin, slots []store.Versioned, grants []store.Grant, began time.Time, finish func([]store.Filling)) ([]store.Value, error) {
-	ids, fillings := make([]rowkey.ID, len(slots)), make([]store.Filling, len(slots))
-	for i, slot := range slots {
-		ids[i], fillings[i].Versioned = slot.ID, slot
-	}
-	defer func() { finish(fillings) }()
-	values, err := a.Limiter.alone(ctx, func() ([]store.Value, error) { return origin.Load(ctx, ids, true) })
-	if err != nil {
-		return nil, err
-	}
-	for i, value := range values {
-		if len(value.Data) > a.Policy.MaxRowBytes {
-			value = store.Value{Kind: store.Opaque}
-		}
-		fillings[i] = a.filling(slots[i], value, grants[i], began)
-	}
-	return values, nil
 }

@@ -73,7 +73,7 @@ func (a *Area) Suspects(ctx context.Context, ids []rowkey.ID) (cached int, suspe
 
 // suspects needs no lock: a write that it can see has already removed the entry, as Confirm will find.
 func (a *Area) suspects(ctx context.Context, ids []rowkey.ID, entries []store.Entry) (suspects []store.Versioned, err error) {
-	values, err := a.Limiter.alone(ctx, func() ([]store.Value, error) { return a.Origin.Load(ctx, ids, false) })
+	values, err := a.Limiter.load(ctx, a.Origin, ids, false)
 	if err != nil {
 		return nil, err
 	}

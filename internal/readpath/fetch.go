@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cacheplugin/cacheplugin/internal/background"
 	"github.com/cacheplugin/cacheplugin/internal/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
 	"github.com/cacheplugin/cacheplugin/internal/store"
@@ -14,15 +13,11 @@ import (
 const (
 	// maxRounds bounds how often a caller waits for someone else's fill and finds nothing after it.
 	maxRounds = 3
-	// After coldMisses fetches in a row that found nothing, the plain read is a wasted round trip:
-	// asking for the lease returns an entry just as well.
+	// A table is cold after coldMisses fetches in a row that found nothing.
 	coldMisses = 3
-	// A fill on another instance is polled for at an interval that grows between these.
-	firstPoll = 500 * time.Microsecond
-	lastPoll  = 4 * time.Millisecond
 )
 
-// fetch is the part of one Fetch that process memory did not answer.
+// fetch is one call of Fetch.
 type fetch struct {
 	*Area
 	*binding // nil if Redis is not trusted
@@ -33,6 +28,8 @@ type fetch struct {
 	now      time.Time
 	answer   Answer
 	hits     int
+	// hot is set if just one row is wanted, and it was busy in memory until it changed or expired.
+	hot bool
 }
 
 // rows are positions in a fetch's IDs.
@@ -59,7 +56,36 @@ func (f *fetch) idsOf(rows rows) []rowkey.ID {
 	return ids
 }
 
+// fromMemory takes what the local tier has, and reports whether no row is left.
+func (f *fetch) fromMemory(now time.Time) bool {
+	if f.local == nil {
+		return false
+	}
+	found, left := 0, 0
+	for i, id := range f.ids {
+		if f.entries[i].Cached() {
+			continue
+		}
+		entry, hot := f.local.Get(id, f.stamp, now)
+		if entry == nil {
+			left++
+			f.hot = hot && left == 1
+			continue
+		}
+		f.entries[i] = *entry
+		f.used(f.binding, f.origin, id, entry, now)
+		found++
+	}
+	if found > 0 {
+		f.Counters.LocalHits.Add(uint64(found))
+	}
+	return left == 0
+}
+
+// run finds the rows that process memory did not have.
 func (f *fetch) run() (err error) {
+	f.gatherer.fetches.Add(1)
+	defer f.gatherer.fetches.Add(-1)
 	if f.binding == nil {
 		f.answer.Reason = stats.RedisUnavailable
 	} else if err = f.throughRedis(); f.hits > 0 {
@@ -67,7 +93,7 @@ func (f *fetch) run() (err error) {
 		if f.misses.Load() != 0 {
 			f.misses.Store(0)
 		}
-	} else if f.misses.Load() < coldMisses {
+	} else if !f.hot && f.misses.Load() < coldMisses {
 		f.misses.Add(1)
 	}
 	pending := f.pending()
@@ -89,9 +115,11 @@ func (f *fetch) throughRedis() error {
 	for round := range maxRounds {
 		observed := f.now
 		if round > 0 {
-			observed = time.Now()
+			if observed = time.Now(); f.fromMemory(observed) {
+				return nil
+			}
 		}
-		if round > 0 || f.misses.Load() < coldMisses || f.flights.any(f.ids) {
+		if f.worthReading(round) {
 			if err := f.read(); err != nil {
 				return f.giveUp(stats.RedisUnavailable)
 			}
@@ -114,6 +142,13 @@ func (f *fetch) throughRedis() error {
 		}
 	}
 	return f.giveUp(stats.RowBusy)
+}
+
+// worthReading is false when the slots are likely to be empty. The plain read is then a wasted round
+// trip, since asking for the lease returns an entry just as well.
+func (f *fetch) worthReading(round int) bool {
+	empty := f.hot && round < maxRounds-1 || round == 0 && f.misses.Load() >= coldMisses
+	return !empty || f.keys.Full() || f.flights.unwatched(f.ids)
 }
 
 // await waits for other callers' flights. It returns None when the slots are worth reading again.
@@ -175,109 +210,24 @@ func (f *fetch) found(row int, entry store.Entry) {
 	}
 }
 
-// lead fills the rows for which this caller is the first in the process, or waits for the instance
-// that is filling them. The flight lands when every lease that it took has been settled.
-func (f *fetch) lead(own *flight, led rows) error {
-	defer func() { own.release(f.answer.Reason) }()
-	for poll := firstPoll; ; poll = min(2*poll, lastPoll) {
-		schema, began, ids := f.Source.LastSchema(), time.Now(), f.idsOf(led)
-		// A caller that left now would strand its leases, and tell its waiters that Redis had failed.
-		grants, err := f.keys.Acquire(context.WithoutCancel(f.ctx), f.acquireOptions(f.binding), ids)
-		if errors.Is(err, store.ErrSchemaChanged) {
-			f.Source.Outdate(schema)
-			return err
-		} else if err != nil {
-			return f.giveUp(stats.RedisUnavailable)
-		}
-		f.flights.leased(own, ids, grants)
-		var granted, busy rows
-		var leases []store.Grant
-		for i, grant := range grants {
-			switch row := led[i]; {
-			case grant.Verdict == store.Found:
-				f.found(row, grant.Entry)
-			case grant.Verdict == store.Filtered:
-				f.entries[row] = store.Entry{Value: store.Value{Kind: store.Absent}}
-				f.Counters.Filtered.Add(1)
-				f.Counters.RedisHits.Add(1)
-			case grant.Verdict == store.Granted:
-				granted, leases = append(granted, row), append(leases, grant)
-			case grant.Verdict == store.Busy && max(grant.Age, began.Sub(f.now)) < f.Policy.FillWait:
-				busy = append(busy, row)
-			default:
-				f.answer.Reason = stats.RowBusy
-			}
-		}
-		if granted != nil {
-			if err := f.fill(own, granted, leases, began); err != nil {
-				return err
-			}
-		}
-		if led = busy; led == nil || f.answer.Reason != stats.None {
-			return nil
-		}
-		// A long list is polled less often, so that waiting costs Redis a bounded share.
-		if err := background.Sleep(f.ctx, poll+time.Duration(len(led))*10*time.Microsecond); err != nil {
-			return err
-		}
-	}
-}
-
-func (f *fetch) fill(own *flight, granted rows, leases []store.Grant, began time.Time) error {
-	slots := make([]store.Versioned, len(granted))
-	for i, row := range granted {
-		slots[i] = store.Versioned{ID: f.ids[row], Version: leases[i].Entry.Version}
-	}
-	keys, area := f.keys, f.Area
-	f.Counters.Loads.Add(1)
-	origin := f.origin
-	if leases[0].Settling > 0 {
-		origin = persistent{origin}
-	}
-	values, err := f.loadLeased(f.ctx, origin, slots, leases, began, func(fillings []store.Filling) { area.storeSoon(keys, fillings, own) })
-	if errors.Is(err, ErrUnsettled) {
-		return f.giveUp(stats.RowBusy)
-	} else if err == nil {
-		f.loaded(granted, values)
-		for i, row := range granted {
-			f.entries[row].Version = slots[i].Version
-		}
-	}
-	return err
-}
-
-// persistent is an Origin for a row that has just been invalidated. If that is still locked, its
-// commit is on the way, and trying again is cheaper than a plain query for each caller who is waiting.
-type persistent struct{ Origin }
-
-func (p persistent) Load(ctx context.Context, ids []rowkey.ID, fill bool) (values []store.Value, err error) {
-	for range 3 {
-		if values, err = p.Origin.Load(ctx, ids, fill); !errors.Is(err, ErrUnsettled) {
-			break
-		}
-	}
-	return values, err
-}
-
 func (f *fetch) loadPlainly(pending rows) error {
-	ids, area, origin, ctx := f.idsOf(pending), f.Area, f.origin, f.ctx
-	values, err := f.Limiter.shared(ctx, area, ids, func() ([]store.Value, error) {
-		area.Counters.Loads.Add(1)
-		return origin.Load(ctx, ids, false)
-	})
+	values, err := f.gathered(f.ctx, f.origin, f.idsOf(pending), false)
 	if err == nil {
 		f.loaded(pending, values)
 	}
 	return err
 }
 
+// loaded takes in the values that are not Empty.
 func (f *fetch) loaded(rows rows, values []store.Value) {
-	for i, row := range rows {
-		f.entries[row] = store.Entry{Value: values[i]}
-		f.answer.Missed = append(f.answer.Missed, string(f.ids[row]))
+	before := len(f.answer.Missed)
+	for i, value := range values {
+		if value.Kind != store.Empty {
+			f.entries[rows[i]] = store.Entry{Value: value}
+			f.answer.Missed, f.answer.Source = append(f.answer.Missed, string(f.ids[rows[i]])), stats.Database
+		}
 	}
-	f.Counters.Misses.Add(uint64(len(rows)))
-	f.answer.Source = stats.Database
+	f.Counters.Misses.Add(uint64(len(f.answer.Missed) - before))
 }
 
 // lastKnown answers from expired copies, if the table keeps them and there is one for every row.

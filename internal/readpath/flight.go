@@ -6,13 +6,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cacheplugin/cacheplugin/internal/local"
 	"github.com/cacheplugin/cacheplugin/internal/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // flights lets one caller in the process deal with Redis's lease on a row while the others sleep.
-// They are not handed its result. They read the slot again, so a flight cannot make a read stale,
+// They are not handed its result. They look for the row again, so a flight cannot make a read stale,
 // and its leader's cancellation or panic only makes one of them the next leader.
 type flights struct {
 	waiters atomic.Int32
@@ -27,6 +28,8 @@ type seat struct {
 	// the flight is still asking.
 	lease string
 	since time.Time
+	// place, if there is one, tells without a read of the slot whether the lease still stands.
+	place *local.Place
 }
 
 type flight struct {
@@ -38,11 +41,12 @@ type flight struct {
 	landed   chan struct{}
 }
 
-func (fs *flights) any(ids []rowkey.ID) bool {
+// unwatched reports whether a row has a flight whose worth only a read of the slot can tell.
+func (fs *flights) unwatched(ids []rowkey.ID) bool {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, id := range ids {
-		if _, ok := fs.byRow[id]; ok {
+		if s := fs.byRow[id]; s.lease != "" && s.place == nil {
 			return true
 		}
 	}
@@ -60,7 +64,7 @@ func (fs *flights) join(f *fetch, pending rows, observed time.Time) (own *flight
 	}
 	for _, row := range pending {
 		id := f.ids[row]
-		if s, ok := fs.byRow[id]; ok && (s.lease == "" || s.lease == f.entries[row].Version || observed.Before(s.since)) {
+		if s, ok := fs.byRow[id]; ok && (s.lease == "" || s.place.Open() || s.lease == f.entries[row].Version || observed.Before(s.since)) {
 			if len(others) == 0 || others[len(others)-1] != s.flight {
 				others = append(others, s.flight)
 			}
@@ -77,13 +81,13 @@ func (fs *flights) join(f *fetch, pending rows, observed time.Time) (own *flight
 }
 
 // leased records the leases that a flight was told of.
-func (fs *flights) leased(own *flight, ids []rowkey.ID, grants []store.Grant) {
+func (fs *flights) leased(own *flight, ids []rowkey.ID, grants []store.Grant, place *local.Place) {
 	now := time.Now()
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for i, id := range ids {
 		if s, lease := fs.byRow[id], grants[i].Entry.Version; s.flight == own && s.lease != lease {
-			fs.byRow[id] = seat{own, lease, now}
+			fs.byRow[id] = seat{own, lease, now, place}
 		}
 	}
 }

@@ -48,6 +48,9 @@ func (p *Policy) Jittered(ttl time.Duration) time.Duration {
 // filling says how to store a value that was asked for at began.
 func (a *Area) filling(slot store.Versioned, value store.Value, grant store.Grant, began time.Time) store.Filling {
 	p := &a.Policy
+	if len(value.Data) > p.MaxRowBytes {
+		value = store.Value{Kind: store.Opaque}
+	}
 	fresh, stale, settling := p.TTL, p.StaleWhileRefresh, grant.Settling
 	if value.Kind == store.Absent && slot.ID != rowkey.NoRow {
 		fresh, stale, settling = p.AbsentTTL, 0, grant.AbsenceSettling

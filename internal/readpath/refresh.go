@@ -102,9 +102,9 @@ func (a *Area) refresh(ctx context.Context, b *binding, origin Origin, entries [
 	if claimed == nil {
 		return
 	}
-	a.Counters.Refreshes.Add(1)
-	_, _ = a.loadLeased(ctx, origin, claimed, make([]store.Grant, len(claimed)), began, func(fillings []store.Filling) {
-		if fillings[0].Value.Kind != store.Empty {
+	_, _ = a.loadLeased(ctx, a.alone(origin, &a.Counters.Refreshes), claimed, make([]store.Grant, len(claimed)), began, func(fillings []store.Filling) {
+		fillings = slices.DeleteFunc(fillings, func(f store.Filling) bool { return f.Value.Kind == store.Empty })
+		if len(fillings) > 0 {
 			_, _ = b.keys.Put(ctx, a.Policy.putOptions(), fillings)
 		}
 	})

@@ -26,9 +26,8 @@ type storeBatch struct {
 	hurry    chan struct{}
 }
 
-// storeSoon settles leases in the background, and then releases the flight.
+// storeSoon settles leases in the background, and then releases the flight, unless that is nil.
 func (a *Area) storeSoon(keys *store.Table, fillings []store.Filling, own *flight) {
-	own.retain()
 	s := &a.stores
 	s.mu.Lock()
 	b := s.open
@@ -37,7 +36,11 @@ func (a *Area) storeSoon(keys *store.Table, fillings []store.Filling, own *fligh
 		b = &storeBatch{keys: keys, hurry: make(chan struct{}, 1)}
 		s.open = b
 	}
-	b.fillings, b.flights = append(b.fillings, fillings...), append(b.flights, own)
+	b.fillings = append(b.fillings, fillings...)
+	if own != nil {
+		own.retain()
+		b.flights = append(b.flights, own)
+	}
 	s.mu.Unlock()
 	if first && !a.Source.Tasks.Go(func(ctx context.Context) { a.storeBatch(ctx, b) }) {
 		a.storeBatch(context.Background(), b)

@@ -53,10 +53,9 @@ func (a *Area) Warm(ctx context.Context, origin Origin, ids []rowkey.ID, replace
 	if slots == nil {
 		return skipped, nil
 	}
-	a.Counters.Loads.Add(1)
 	var stored []bool
 	var putErr error
-	_, err = a.loadLeased(ctx, origin, slots, leases, began, func(fillings []store.Filling) {
+	_, err = a.loadLeased(ctx, a.alone(origin, &a.Counters.Loads), slots, leases, began, func(fillings []store.Filling) {
 		stored, putErr = b.keys.Put(context.WithoutCancel(ctx), putOptions, fillings)
 		for i := range fillings {
 			stored[i] = stored[i] && fillings[i].Value.Kind != store.Opaque

@@ -1,0 +1,142 @@
+package faults_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cacheplugin/cacheplugin"
+	"github.com/cacheplugin/cacheplugin/integration_test/faults/remote"
+	"github.com/cacheplugin/cacheplugin/integration_test/harness"
+)
+
+// queued is a node whose one load is taken by item 1, so that further misses gather behind it.
+type queued struct {
+	node
+	world   *world
+	release func()
+}
+
+func (w *world) queued() queued {
+	w.Exec("UPDATE items SET n = id")
+	n := w.node(config{Defaults: policy{MaxLoads: 1, FillWait: patience}})
+	held, release := w.holdLookups(1)
+	wait := n.startHeld(held, 1, 1)
+	return queued{n, w, func() { time.Sleep(gather); release(); wait() }}
+}
+
+// leased waits until so many slots have a lease or an entry.
+func (q queued) leased(slots int) {
+	eventually(q.t, "the leases were taken", func() bool { return len(q.world.keys(":*")) == slots })
+}
+
+func TestMissesOfDifferentRowsShareAQuery(t *testing.T) {
+	t.Parallel()
+	const rows = 20
+	w := newWorld(t, rows)
+	q := w.queued()
+	number := func(id int64) int64 { return map[bool]int64{true: id, false: absent}[id <= rows] }
+	wait := together(rows, func(i int) { equal(t, "source", q.want(int64(2+i), number(int64(2+i))), cacheplugin.Database) })
+	q.leased(rows + 1)
+	q.release()
+	wait()
+	for id := int64(1); id <= rows+1; id++ {
+		equal(t, "source", q.want(id, number(id)), cacheplugin.Redis)
+	}
+	equal(t, "queries", w.lookups.Load(), 2)
+	equal(t, "loads", q.stats().Loads, 2)
+	equal(t, "misses", q.stats().Misses, rows+1)
+}
+
+func TestLockedRowKeepsOnlyItselfOutOfTheCache(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 4)
+	q := w.queued()
+	tx := w.Plain.Begin()
+	defer tx.Rollback()
+	harness.Must(t, tx.Exec("UPDATE items SET n = 30 WHERE id = 3").Error)
+	wait := together(3, func(i int) { q.want(int64(2+i), int64(2+i)) })
+	q.leased(4)
+	q.release()
+	wait()
+	harness.Must(t, tx.Commit().Error) // an outside write, so only the lock kept the old row out
+	equal(t, "source", q.want(2, 2), cacheplugin.Redis)
+	equal(t, "source", q.want(4, 4), cacheplugin.Redis)
+	equal(t, "source", q.want(3, 30), cacheplugin.Database)
+}
+
+func TestSharedQueryOutlivesItsSender(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 3)
+	q := w.queued()
+	ctx, cancel := context.WithCancel(t.Context())
+	sender := together(1, func(int) {
+		_, err := remote.Read(ctx, q.DB, 2)
+		equal(t, "the sender was cancelled", errors.Is(err, context.Canceled), true)
+	})
+	q.leased(2)
+	time.Sleep(gather)
+	follower := together(1, func(int) { q.want(3, 3) })
+	q.leased(3)
+	time.Sleep(gather)
+	cancel()
+	sender()
+	q.release()
+	follower()
+	equal(t, "source", q.want(3, 3), cacheplugin.Redis)
+}
+
+func TestMergedInvalidationsTellOnlyTheirOwnHolders(t *testing.T) {
+	t.Parallel()
+	const rows = 8
+	w := newWorld(t, rows)
+	w.warmAll()
+	var sent, told atomic.Int64
+	var writing atomic.Bool
+	gate := make(chan struct{})
+	open := sync.OnceFunc(func() { close(gate) })
+	defer open()
+	client := w.Client(w.Redis.Addr())
+	client.AddHook(commandHook(func(command redis.Cmder) {
+		if revokesItems(command) {
+			told.Add(1)
+		} else if writing.Load() && command.Name() == "evalsha" && namesItems(command) {
+			sent.Add(1)
+			<-gate // the first ones fill the lane, and the rest collect behind them
+		}
+	}))
+	writer, holder := w.node(config{Redis: client}), w.node(config{})
+	writer.write(1, 0) // loads the script
+	holder.promote(rows, 0)
+	writing.Store(true)
+	first := together(2, func(i int) { writer.write(int64(1+i), 1) })
+	eventually(t, "an invalidation was sent", func() bool { return sent.Load() > 0 })
+	rest := together(rows-2, func(i int) { writer.write(int64(3+i), 1) })
+	time.Sleep(gather)
+	holder.promote(rows, 0)
+	open()
+	first()
+	rest()
+	equal(t, "each write had a script to itself", sent.Load() >= rows, false)
+	equal(t, "revocations", told.Load(), 1)
+	for id := range int64(rows) {
+		holder.want(1+id, 1)
+	}
+}
+
+func TestCachedRowsAreHitsWhileMissesFindRedisFull(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 10)
+	n := w.node(config{DisableLocal: true})
+	n.warm(1, 0)
+	w.do("config", "set", "maxmemory", 1)
+	for id := range int64(9) {
+		equal(t, "source", n.want(2+id, 0), cacheplugin.Database)
+	}
+	equal(t, "source", n.want(1, 0), cacheplugin.Redis)
+}

@@ -1,0 +1,62 @@
+package local
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/store"
+)
+
+// overhead is about what a copy costs besides its ID and data.
+const overhead = 384
+
+// held is the copy of one version of a row.
+type held struct {
+	key
+	stamp store.Stamp
+	era   uint64
+	// until is when the lease ends, as time since the tier's start.
+	until atomic.Int64
+	reads atomic.Uint64
+	// revoked is set for good. The copy stays until a sweep, to tell how busy its row has been.
+	revoked atomic.Bool
+	// last is set when the lease cannot be renewed: the entry expires with it, or has been replaced.
+	last     atomic.Bool
+	asking   atomic.Bool
+	entry    store.Entry
+	promoted time.Duration
+}
+
+// newCopy returns a copy without an entry or a lease, or nil if this instance cannot hold rows just now.
+func (t *Table) newCopy(id rowkey.ID, stamp store.Stamp) *held {
+	era := t.era.Load() // first, since Close raises it last
+	if t.tier.closed.Load() || !t.keys.Listening() {
+		return nil
+	}
+	return &held{key: key{t, id}, stamp: stamp, era: era, promoted: time.Since(t.tier.start)}
+}
+
+// take copies an entry, unless it is too large. Side by side, the parts cost a read one cache miss,
+// and keep nothing else alive.
+func (h *held) take(entry *store.Entry) bool {
+	if h.entry = *entry; h.size() > h.table.tier.maxBytes/8 {
+		return false
+	}
+	all, id, data := string(h.id)+entry.Data+entry.Version, len(h.id), len(entry.Data)
+	h.id, h.entry.Data, h.entry.Version = rowkey.ID(all[:id]), all[id:id+data], all[id+data:]
+	return true
+}
+
+func (h *held) size() int64 { return int64(overhead + len(h.id) + len(h.entry.Data)) }
+
+func (h *held) valid() bool { return !h.revoked.Load() && h.era == h.table.era.Load() }
+
+func (h *held) isPlace() bool { return h.entry.Kind == store.Empty }
+
+// grant records a lease that was asked for at a time since the tier's start.
+func (h *held) grant(asked, granted time.Duration) {
+	h.last.Store(granted < store.Lease)
+	h.until.Store(int64(asked + granted))
+	h.asking.Store(granted < store.Lease)
+}
