@@ -52,12 +52,15 @@ func hasExportedFields(t reflect.Type, n int) bool {
 
 // Get returns the row with a key, or gorm.ErrRecordNotFound.
 func (f *Finder[T, K]) Get(ctx context.Context, key K) (T, error) {
-	var row T
-	found, err := f.finder.Find(ctx, &row, f.appendKey(nil, key))
+	var call struct { // one allocation
+		row  T
+		args [1]any
+	}
+	found, err := f.finder.Find(ctx, &call.row, f.appendKey(call.args[:0], key))
 	if found == 0 && err == nil {
 		err = gorm.ErrRecordNotFound
 	}
-	return row, err
+	return call.row, err
 }
 
 // GetMany returns the rows that exist among keys, each once, in the order of their primary keys.
