@@ -28,6 +28,8 @@ type route struct {
 	db, source *sql.DB
 	tx         *transaction
 	prepared   *gorm.PreparedStmtDB
+	// last is set inOtherTx if no statement of the application's can follow in that transaction.
+	last bool
 }
 
 // routeOf returns the route of a statement.
@@ -38,7 +40,15 @@ func (f *front) routeOf(db *gorm.DB, mayBeOnReplica bool) route {
 			r.source = source
 		}
 	}
+	r.last = r.place == inOtherTx && endsWithStatement(db)
 	return r
+}
+
+// endsWithStatement reports whether a statement is in GORM's default transaction, with no hook after it.
+func endsWithStatement(db *gorm.DB) bool {
+	_, own := db.InstanceGet("gorm:started_transaction")
+	model := db.Statement.Schema
+	return own && (model == nil || db.Statement.SkipHooks || !model.AfterSave && !model.AfterCreate && !model.AfterUpdate && !model.AfterDelete)
 }
 
 func (f *front) route(conn gorm.ConnPool) (r route) {

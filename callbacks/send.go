@@ -184,7 +184,7 @@ func (r *route) write(ctx context.Context, cache *engine.Pool, text *engine.Text
 	case inOurTx:
 		w.Tx = r.tx.tracker(cache)
 	case inOtherTx:
-		w.InOtherTx = true
+		w.InOtherTx, w.Last = true, r.last
 	case onPool:
 		w.Begin = func(ctx context.Context) (invalidation.Target, invalidation.Ender, error) {
 			tx, err := db.BeginTx(ctx, nil)

@@ -38,6 +38,8 @@ type Write struct {
 	Statements []*statement.Statement
 	Args       []any
 	Target     Target
+	// Last is set for a write InOtherTx if the application sends nothing more before that ends.
+	Last bool
 
 	// At most one of the following is set. With none, the connection is in an unknown state.
 
@@ -114,8 +116,8 @@ func (v *Invalidator) Execute(ctx context.Context, w Write) error {
 		tx := v.Begin(nil)
 		tx.gapLocks = false // its isolation level is not known
 		err := tx.run(ctx, w, !v.mayAsk(ctx, w.Statements))
-		// The follow-up cannot wait, and a query now could precede a question about the write.
-		followErr := tx.followUpLocked(ctx, false)
+		// The follow-up cannot wait, and its query must not precede a question about the write.
+		followErr := tx.followUpLocked(ctx, w.Last)
 		// The application may commit whatever we return, so a cancelled context must not stop this.
 		return cmp.Or(err, followErr, tx.flush(context.WithoutCancel(ctx)))
 	case w.Begin != nil && len(w.Statements) == 1 && !v.Source.Tainted():

@@ -71,7 +71,7 @@ func (tx *Tx) run(ctx context.Context, w Write, mayQuery bool) (err error) {
 		return err
 	}
 	p := tx.pending.planner(ctx, v, w, w.Statements[0])
-	p.conn, p.gapLocks, p.alone = w.Target, tx.gapLocks, w.Begin != nil
+	p.conn, p.gapLocks, p.alone = w.Target, tx.gapLocks, w.Begin != nil || w.Last
 	after, err := p.write()
 	if err != nil {
 		return err

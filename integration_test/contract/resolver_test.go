@@ -103,18 +103,20 @@ func TestResolverWithAnotherDatabase(t *testing.T) {
 	}
 }
 
-func TestResolverInstalledSecondRetiresNoTable(t *testing.T) {
-	for _, sources := range []bool{false, true} {
-		t.Run(fmt.Sprint("sources=", sources), func(t *testing.T) {
-			f := newFleet(t)
-			config := dbresolver.Config{Replicas: dialectors(f.Env)}
-			if sources {
-				config.Sources = dialectors(f.Env)
-			}
-			f.writer = resolving(f.Env, steady(), false, dbresolver.Register(config))
-			f.cached(item(3))
-			f.changes(func(db *gorm.DB) error { return db.Model(&Item{}).Where("qty < 25").Update("qty", 1).Error }, item(1), item(2))
-			f.reader.WantHit(f.same(item(3)))
-		})
+func TestResolverRetiresNoTable(t *testing.T) {
+	for _, first := range []bool{false, true} {
+		for _, sources := range []bool{false, true} {
+			t.Run(fmt.Sprint("first=", first, " sources=", sources), func(t *testing.T) {
+				f := newFleet(t)
+				config := dbresolver.Config{Replicas: dialectors(f.Env)}
+				if sources {
+					config.Sources = dialectors(f.Env)
+				}
+				f.writer = resolving(f.Env, steady(), first, dbresolver.Register(config))
+				f.cached(item(3))
+				f.changes(func(db *gorm.DB) error { return db.Model(&Item{}).Where("qty < 25").Update("qty", 1).Error }, item(1), item(2))
+				f.reader.WantHit(f.same(item(3)))
+			})
+		}
 	}
 }
