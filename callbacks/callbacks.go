@@ -65,37 +65,35 @@ func Install(db *gorm.DB, e *engine.Engine, lazily bool) error {
 }
 
 func (f *front) register(db *gorm.DB) error {
-	type processor interface {
-		Get(name string) func(*gorm.DB)
-		Replace(name string, callback func(*gorm.DB)) error
-	}
 	chains := db.Callback()
 	var errs []error
-	for name, chain := range map[string]processor{
+	for name, processor := range map[string]processor{
 		"gorm:create": chains.Create(), "gorm:update": chains.Update(), "gorm:delete": chains.Delete(),
 		"gorm:raw": chains.Raw(), "gorm:row": chains.Row(), "gorm:query": chains.Query(),
 	} {
-		next := chain.Get(name)
+		next := processor.Get(name)
 		if next == nil {
 			return fmt.Errorf("the callback %q has been removed, so statements cannot be seen", name)
 		}
-		callback := f.routed(next, name == "gorm:query" || name == "gorm:row" || name == "gorm:raw")
+		callback := f.routed(next, chainOf(processor), name == "gorm:query" || name == "gorm:row" || name == "gorm:raw")
 		// If another plugin has replaced GORM's query, it keeps its place, and hits reach it as rows.
 		if reflect.ValueOf(next).Pointer() == reflect.ValueOf(stock.Query).Pointer() {
 			callback = f.query
 		}
-		errs = append(errs, chain.Replace(name, callback))
+		errs = append(errs, processor.Replace(name, callback))
 	}
 	return errors.Join(errs...)
 }
 
 // routed makes a callback send its statement through a route.
-func (f *front) routed(next func(*gorm.DB), mayBeOnReplica bool) func(*gorm.DB) {
+func (f *front) routed(next func(*gorm.DB), c chain, mayBeOnReplica bool) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		if db.Error == nil && !db.DryRun {
 			original := db.Statement.ConnPool
 			defer func() { db.Statement.ConnPool = original }()
-			db.Statement.ConnPool = new(f.routeOf(db, mayBeOnReplica))
+			r := f.routeOf(db, mayBeOnReplica)
+			r.last = r.place == inOtherTx && c.endsWith(db)
+			db.Statement.ConnPool = &r
 		}
 		next(db)
 	}

@@ -139,7 +139,8 @@ func (t *transaction) Commit() error {
 }
 
 func (t *transaction) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	return new(t.pool.front.route(t)).PrepareContext(ctx, query)
+	t.byHand.Store(true)
+	return t.Tx.PrepareContext(ctx, query)
 }
 
 func (t *transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
@@ -157,4 +158,26 @@ func (t *transaction) QueryContext(ctx context.Context, query string, args ...an
 
 func (t *transaction) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	return new(t.pool.front.route(t)).QueryRowContext(ctx, query, args...)
+}
+
+// The methods below complete those of a *sql.Tx, which query builders look for.
+
+func (t *transaction) Exec(query string, args ...any) (sql.Result, error) {
+	return t.ExecContext(context.Background(), query, args...)
+}
+
+func (t *transaction) Query(query string, args ...any) (*sql.Rows, error) {
+	return t.QueryContext(context.Background(), query, args...)
+}
+
+func (t *transaction) QueryRow(query string, args ...any) *sql.Row {
+	return t.QueryRowContext(context.Background(), query, args...)
+}
+
+func (t *transaction) Prepare(query string) (*sql.Stmt, error) {
+	return t.PrepareContext(context.Background(), query)
+}
+
+func (t *transaction) Stmt(stmt *sql.Stmt) *sql.Stmt {
+	return t.StmtContext(context.Background(), stmt)
 }

@@ -40,15 +40,7 @@ func (f *front) routeOf(db *gorm.DB, mayBeOnReplica bool) route {
 			r.source = source
 		}
 	}
-	r.last = r.place == inOtherTx && endsWithStatement(db)
 	return r
-}
-
-// endsWithStatement reports whether a statement is in GORM's default transaction, with no hook after it.
-func endsWithStatement(db *gorm.DB) bool {
-	_, own := db.InstanceGet("gorm:started_transaction")
-	model := db.Statement.Schema
-	return own && (model == nil || db.Statement.SkipHooks || !model.AfterSave && !model.AfterCreate && !model.AfterUpdate && !model.AfterDelete)
 }
 
 func (f *front) route(conn gorm.ConnPool) (r route) {

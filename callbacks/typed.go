@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	"gorm.io/gorm"
@@ -26,7 +25,7 @@ type Finder struct {
 	// route is nil if something could make GORM build another statement next time.
 	route *route
 	// chain is GORM's list of query callbacks, which had chainLength when it was checked.
-	chain       reflect.Value
+	chain       chain
 	chainLength int
 	texts       sync.Map // number of keys to *engine.Text
 }
@@ -44,8 +43,7 @@ func NewFinder(db *gorm.DB, e *engine.Engine, dest any) (*Finder, error) {
 	if len(f.model.PrimaryFields) == 0 {
 		return nil, fmt.Errorf("%s has no primary key", f.model.Name)
 	}
-	// GORM has no way to list callbacks or scopes. If these fields go, every call goes through GORM.
-	f.chain = reflect.ValueOf(db.Callback().Query()).Elem().FieldByName("callbacks")
+	f.chain = chainOf(db.Callback().Query())
 	if !f.predictable(db.Statement) {
 		return f, nil
 	}
@@ -62,16 +60,15 @@ func NewFinder(db *gorm.DB, e *engine.Engine, dest any) (*Finder, error) {
 
 // predictable reports whether only the keys decide what GORM sends and does with the rows.
 func (f *Finder) predictable(stmt *gorm.Statement) bool {
+	// GORM has no way to list scopes. If the field goes, every call goes through GORM.
 	scopes := reflect.ValueOf(stmt).Elem().FieldByName("scopes")
-	if !f.chain.IsValid() || !scopes.IsValid() || scopes.Len() > 0 || stmt.DryRun || stmt.DefaultContextTimeout > 0 ||
+	if !scopes.IsValid() || scopes.Len() > 0 || stmt.DryRun || stmt.DefaultContextTimeout > 0 ||
 		stmt.Model != nil || stmt.TableExpr != nil || len(stmt.Clauses)+len(stmt.Preloads)+len(stmt.Joins)+len(stmt.ColumnMapping) > 0 {
 		return false
 	}
-	for i := range f.chain.Len() {
-		name := f.chain.Index(i).Elem().FieldByName("name").String()
-		if !slices.Contains([]string{"gorm:query", "gorm:preload", "gorm:after_query", "gorm:db_resolver"}, name) && !strings.HasPrefix(name, "otel:") {
-			return false
-		}
+	usual := []string{"gorm:query", "gorm:preload", "gorm:after_query", "gorm:db_resolver"}
+	if !f.chain.only(func(name string) bool { return slices.Contains(usual, name) }) {
+		return false
 	}
 	return reflect.ValueOf(stmt.Callback().Query().Get("gorm:query")).Pointer() == reflect.ValueOf(new(front).query).Pointer() &&
 		stockClauses(f.db, f.model)

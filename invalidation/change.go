@@ -135,7 +135,7 @@ func (p *planner) findRows(change catalog.Change, cascades catalog.Reach) (after
 	}
 	return func(result sql.Result) error {
 		affected, err := p.affected(result)
-		if affected != 0 && affected <= int64(len(ids)) && err == nil {
+		if affected > 0 && affected <= int64(len(ids)) && err == nil {
 			var changed int64
 			changed, err = p.countChanged(list, before, ids)
 			affected -= changed

@@ -9,8 +9,8 @@ import (
 )
 
 // followUp is the afterRun of a transaction's latest write. Its queries would replace what
-// ROW_COUNT() and SHOW WARNINGS say of that write, so it waits for the next write or the commit.
-// The write's locks keep its rows as they are until then.
+// ROW_COUNT() and SHOW WARNINGS say of that write, so it waits for the next statement on a table, or
+// the commit. The write's locks keep its rows as they are until then.
 type followUp struct {
 	planner *planner
 	after   afterRun
@@ -44,7 +44,11 @@ func (tx *Tx) followUpLocked(ctx context.Context, mayQuery bool) error {
 func (tx *Tx) BeforeRead(ctx context.Context, statements []*statement.Statement) error {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
-	if tx.waiting.result != nil && !slices.ContainsFunc(statements, func(s *statement.Statement) bool { return s.Rewinds }) {
+	// A read of a table replaces what the write left in the session, and leaves its own FOUND_ROWS().
+	due := func(s *statement.Statement) bool {
+		return s.Rewinds || len(s.Tables) > 0 && !tx.invalidator.mayAsk(ctx, statements)
+	}
+	if tx.waiting.after == nil || tx.waiting.result != nil && !slices.ContainsFunc(statements, due) {
 		return nil
 	}
 	return tx.followUpLocked(ctx, !tx.invalidator.mayAsk(ctx, statements))

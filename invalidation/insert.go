@@ -194,6 +194,7 @@ func (in *insertion) collisions(unknownKeys bool) afterRun {
 	s, table := in.statement, in.table
 	var terms []string
 	var args []any
+	offered := map[int]bool{} // the rows that have a term
 	for i, columns := range uniqueKeys(table) {
 		primary := i == 0
 		if columns == nil || slices.ContainsFunc(columns, func(c *catalog.Column) bool { return in.rewrites(c, primary) }) {
@@ -207,7 +208,7 @@ func (in *insertion) collisions(unknownKeys bool) afterRun {
 		for c, column := range columns {
 			names[c] = column.Quoted + " = ?"
 		}
-		for _, tuple := range in.tuples(columns) {
+		for row, tuple := range in.tuples(columns) {
 			if slices.ContainsFunc(kinds(tuple), func(kind valueKind) bool { return kind != isValue }) {
 				continue // it collides with nothing
 			}
@@ -215,7 +216,7 @@ func (in *insertion) collisions(unknownKeys bool) afterRun {
 				in.Retire(table.Name)
 				return nil
 			}
-			terms = append(terms, strings.Join(names, " AND "))
+			terms, offered[row] = append(terms, strings.Join(names, " AND ")), true
 			for _, value := range tuple {
 				args = append(args, value)
 			}
@@ -232,7 +233,8 @@ func (in *insertion) collisions(unknownKeys bool) afterRun {
 		}
 		set, err := in.query("SELECT "+predicate.SelectList(table.Key)+" FROM "+table.Quoted+
 			" WHERE "+strings.Join(terms, " OR ")+" FOR UPDATE SKIP LOCKED", args, false)
-		if set == nil {
+		// Older servers skip even a row of our own, if the scan wants a wider lock and somebody is waiting.
+		if set == nil || len(set.Rows) < len(offered) {
 			in.Retire(table.Name)
 			return err
 		}

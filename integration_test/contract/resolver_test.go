@@ -1,6 +1,7 @@
 package contract_test
 
 import (
+	"database/sql"
 	"fmt"
 	"testing"
 	"time"
@@ -119,4 +120,29 @@ func TestResolverRetiresNoTable(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestCallbackUnderResolverSeesItsOwnRowCount(t *testing.T) {
+	f := newFleet(t)
+	f.writer = resolving(f.Env, steady(), true, dbresolver.Register(dbresolver.Config{Sources: dialectors(f.Env)}))
+	var counted int
+	must(t, f.writer.Callback().Update().After("gorm:update").Before("gorm:commit_or_rollback_transaction").Register("count", func(db *gorm.DB) {
+		must(t, db.Statement.ConnPool.QueryRowContext(t.Context(), "SELECT ROW_COUNT()").Scan(&counted))
+	}))
+	f.changes(func(db *gorm.DB) error { return db.Model(&Item{}).Where("qty < 25").Update("qty", 1).Error }, item(1), item(2))
+	if counted != 2 {
+		t.Errorf("ROW_COUNT() was %d, not 2", counted)
+	}
+}
+
+func TestQueryBuildersCanUseTheTransaction(t *testing.T) {
+	f := newFleet(t)
+	f.changes(func(db *gorm.DB) error {
+		return db.Transaction(func(tx *gorm.DB) error {
+			_, err := tx.Statement.ConnPool.(interface {
+				Exec(string, ...any) (sql.Result, error)
+			}).Exec("UPDATE items SET qty = 1 WHERE id = ?", 1)
+			return err
+		})
+	}, item(1))
 }

@@ -58,6 +58,7 @@ func TestWritesThatCannotRepeatAnIncrementAreNotRefused(t *testing.T) {
 	in := instance(env, behind)
 	queue := open(t, in, "posts", manual)
 	must(t, queue.Add(ctx, "views", 5, 1))
+	must(t, queue.Add(ctx, "stock", 9, 1)) // the Set replaces it
 	must(t, queue.Set(ctx, "stock", 2, 1))
 	p, other := cachedPost(t, in, 1), cachedPost(t, in, 2)
 	p.Slug, other.Views = "first", 7

@@ -124,6 +124,7 @@ func TestQuestionsInATransactionDescribeTheWrite(t *testing.T) {
 		{"GET DIAGNOSTICS @n = NUMBER, @rows = ROW_COUNT", "SELECT @n, @rows"},
 		{"SET @rows = ROW_COUNT()", "SELECT @rows"},
 		{"SELECT 1", "SHOW WARNINGS"}, // MariaDB keeps warnings until a statement uses a table
+		{"SELECT SQL_CALC_FOUND_ROWS id FROM products LIMIT 1", "SELECT FOUND_ROWS()"},
 	}
 	eachFront(t, func(t *testing.T, env *harness.Env, f front) {
 		reader := open(env, setup{})
@@ -160,6 +161,22 @@ func converse(t *testing.T, f front, reader instance, script func(transaction) s
 	got = script(tx)
 	must(t, tx.Commit())
 	return got, want
+}
+
+func TestFoundRowsOutlastsARollbackToASavepoint(t *testing.T) {
+	eachFront(t, func(t *testing.T, env *harness.Env, f front) {
+		reader := open(env, setup{})
+		got, want := converse(t, f, reader, func(tx transaction) string {
+			exec(t, tx, "SAVEPOINT s")
+			exec(t, tx, byCondition)
+			query(t.Context(), tx, "SELECT SQL_CALC_FOUND_ROWS id FROM products LIMIT 1")
+			exec(t, tx, "ROLLBACK TO s")
+			return query(t.Context(), tx, "SELECT FOUND_ROWS()")
+		})
+		if got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
 }
 
 func TestQuestionsThatLeaveNoRoomForAFollowUp(t *testing.T) {
