@@ -16,7 +16,7 @@ import (
 // heat reads an item from process memory often enough for its next version to be held at once.
 func (n node) heat(id, number int64) {
 	n.t.Helper()
-	for range 20 {
+	for range 40 {
 		n.promote(id, number)
 	}
 }
@@ -104,6 +104,20 @@ func TestHotRowThatIsDeletedCostsOneQuery(t *testing.T) {
 		}
 	})()
 	equal(t, "queries", w.lookups.Load()-before, 1)
+}
+
+func TestHotRowStaysAHitWhenRedisIsFull(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	c := config{DeleteDelay: -1}
+	writer, holder := w.node(c), w.node(c)
+	holder.heat(1, 0)
+	writer.write(1, 1)
+	writer.warm(1, 1)
+	w.do("config", "set", "maxmemory", 1)
+	for began := time.Now(); time.Since(began) < 3*lease/2; time.Sleep(time.Millisecond) {
+		equal(t, "source", holder.want(1, 1), cacheplugin.Redis)
+	}
 }
 
 func TestSecondDeleteReachesAReloadedCopy(t *testing.T) {

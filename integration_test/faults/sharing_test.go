@@ -3,12 +3,14 @@ package faults_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/integration_test/faults/remote"
@@ -22,8 +24,10 @@ type queued struct {
 	release func()
 }
 
-func (w *world) queued() queued {
+// queued gives each item its ID for a number, and then runs the statements.
+func (w *world) queued(statements ...string) queued {
 	w.Exec("UPDATE items SET n = id")
+	w.Exec(statements...)
 	n := w.node(config{Defaults: policy{MaxLoads: 1, FillWait: patience}})
 	held, release := w.holdLookups(1)
 	wait := n.startHeld(held, 1, 1)
@@ -60,14 +64,75 @@ func TestLockedRowKeepsOnlyItselfOutOfTheCache(t *testing.T) {
 	tx := w.Plain.Begin()
 	defer tx.Rollback()
 	harness.Must(t, tx.Exec("UPDATE items SET n = 30 WHERE id = 3").Error)
-	wait := together(3, func(i int) { q.want(int64(2+i), int64(2+i)) })
-	q.leased(4)
+	wait := together(4, func(i int) { q.want(int64(2+i), []int64{2, 3, 4, absent}[i]) })
+	q.leased(5)
 	q.release()
 	wait()
 	harness.Must(t, tx.Commit().Error) // an outside write, so only the lock kept the old row out
 	equal(t, "source", q.want(2, 2), cacheplugin.Redis)
 	equal(t, "source", q.want(4, 4), cacheplugin.Redis)
+	equal(t, "source", q.want(5, absent), cacheplugin.Redis)
 	equal(t, "source", q.want(3, 30), cacheplugin.Database)
+}
+
+func TestRowThatFailsItsQueryFailsNoOtherCaller(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 6)
+	q := w.queued("UPDATE items SET body = IF(id = 4, 'no JSON', '{}')", "ALTER TABLE items ADD part TEXT AS (JSON_EXTRACT(body, '$.a')) VIRTUAL")
+	_, want := remote.Read(t.Context(), w.Plain, 4)
+	wait := together(5, func(i int) {
+		if id := int64(2 + i); id != 4 {
+			q.want(id, id)
+		} else {
+			_, err := remote.Read(t.Context(), q.DB, id)
+			equal(t, "error", fmt.Sprint(err), fmt.Sprint(want))
+		}
+	})
+	q.leased(6)
+	q.release()
+	wait()
+	equal(t, "source", q.want(5, 5), cacheplugin.Redis)
+}
+
+func TestKeyThatCannotBeCachedKeepsNoOtherOut(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	w.Exec("CREATE TABLE words (id VARCHAR(20) PRIMARY KEY, n INT)", "INSERT INTO words VALUES ('café', 1)")
+	find := func(word string, rows int) func(*gorm.DB) {
+		return func(db *gorm.DB) {
+			var found []map[string]any
+			equal(t, "error", db.Table("words").Where("id = ?", word).Find(&found).Error, nil)
+			equal(t, "rows", len(found), rows)
+		}
+	}
+	q := w.queued() // tables share the limiter
+	wait := together(2, func(i int) { find([]string{"tea", "cafe"}[i], i)(q.DB) })
+	time.Sleep(gather)
+	q.release()
+	wait()
+	q.WantHit(find("tea", 0))
+}
+
+func TestLongListsShareAQueryWithTheirLike(t *testing.T) {
+	t.Parallel()
+	const length = 300
+	w := newWorld(t, length+2)
+	harness.Must(t, w.Redis.Kill())
+	q := w.queued()
+	var ids []int64
+	for id := range int64(length) {
+		ids = append(ids, 3+id)
+	}
+	var callers sync.WaitGroup
+	for range 3 {
+		callers.Go(func() { equal(t, "rows", q.Find(new([]remote.Item), ids).RowsAffected, length) })
+		time.Sleep(gather / 10)
+		callers.Go(func() { q.want(2, 2) })
+		time.Sleep(gather / 10)
+	}
+	q.release()
+	callers.Wait()
+	equal(t, "queries", w.lookups.Load(), 3)
 }
 
 func TestSharedQueryOutlivesItsSender(t *testing.T) {

@@ -19,9 +19,11 @@ type held struct {
 	// until is when the lease ends, as time since the tier's start.
 	until atomic.Int64
 	reads atomic.Uint64
+	// earlier is how busy the row's last version was, so that one short-lived version does not cool it.
+	earlier uint64
 	// revoked is set for good. The copy stays until a sweep, to tell how busy its row has been.
 	revoked atomic.Bool
-	// last is set when the lease cannot be renewed: the entry expires with it, or has been replaced.
+	// last is set when the entry expires with the lease, which therefore cannot be renewed.
 	last     atomic.Bool
 	asking   atomic.Bool
 	entry    store.Entry
@@ -51,6 +53,9 @@ func (h *held) take(entry *store.Entry) bool {
 func (h *held) size() int64 { return int64(overhead + len(h.id) + len(h.entry.Data)) }
 
 func (h *held) valid() bool { return !h.revoked.Load() && h.era == h.table.era.Load() }
+
+// busy returns the reads of this version, with half the weight for each one before it.
+func (h *held) busy() uint64 { return h.reads.Load() + h.earlier/2 }
 
 func (h *held) isPlace() bool { return h.entry.Kind == store.Empty }
 

@@ -12,7 +12,7 @@ const (
 	// maxAsked bounds the copies waiting for a lease, and so one request for them.
 	maxAsked = 4096
 	// askPause lets requests for leases collect. A renewal has far longer than that to spare.
-	askPause = 5 * time.Millisecond
+	askPause = 2 * time.Millisecond
 )
 
 func (t *Tier) ask(h *held) {
@@ -56,6 +56,8 @@ func (t *Table) hold(ctx context.Context, copies []*held) {
 		grants, _ = t.keys.Hold(ctx, entries) // a failure grants nothing
 	}
 	for i, h := range copies {
-		h.grant(asked, grants[i])
+		if h.grant(asked, grants[i]); grants[i] == 0 && h.valid() {
+			t.tier.remove(h)
+		}
 	}
 }

@@ -88,19 +88,20 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) (_ *store.En
 	left := time.Duration(h.until.Load()) - now.Sub(t.tier.start)
 	switch {
 	case !h.valid():
-		return nil, h.reads.Load() >= hotReads
+		return nil, h.busy() >= 2*hotReads
 	case left <= 0 && h.last.Load():
 		return nil, true
 	}
 	if left < store.Lease/3 {
 		t.tier.ask(h)
 	}
-	if h.reads.Add(1)%readsPerTouch == 0 {
-		t.tier.copies.GetIfPresent(h.key)
-		t.tier.earn(readsPerTouch)
-	}
+	reads := h.reads.Add(1)
 	if left <= 0 {
 		return nil, h.isPlace()
+	}
+	if reads%readsPerTouch == 0 {
+		t.tier.copies.GetIfPresent(h.key)
+		t.tier.earn(readsPerTouch)
 	}
 	return &h.entry, false
 }
@@ -136,9 +137,8 @@ func (t *Table) Saw(id rowkey.ID, stamp store.Stamp, entry *store.Entry, now tim
 
 // enter puts a copy in place of its row's last one.
 func (t *Tier) enter(h *held) {
-	if _, added := t.copies.Set(h.key, h); added {
-		t.used.Add(h.size()) // in this order, so that a sweep never misses it
-	}
+	t.copies.Set(h.key, h)
+	t.used.Add(h.size()) // in this order, so that a sweep never counts too little
 }
 
 // remove drops a copy, unless a newer one has taken its place.

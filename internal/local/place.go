@@ -1,6 +1,7 @@
 package local
 
 import (
+	"context"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -23,6 +24,9 @@ func (t *Table) Reserve(id rowkey.ID, stamp store.Stamp) *Place {
 		t.tier.copies.Invalidate(key{t, id}) // or its readers go on coming here
 		return nil
 	}
+	if old, ok := t.tier.copies.GetEntryQuietly(h.key); ok {
+		h.earlier = old.Value.busy()
+	}
 	h.asking.Store(true)
 	t.tier.enter(h)
 	return &Place{h}
@@ -33,10 +37,10 @@ func (p *Place) Open() bool { return p != nil && p.valid() }
 
 // Fill puts an entry in the place, for a time from asked, and reports whether it can be read there.
 func (p *Place) Fill(entry store.Entry, asked time.Time, granted time.Duration) (filled bool) {
-	if !p.Open() || entry.Kind != store.Present {
+	if !p.Open() || entry.Kind != store.Present || granted <= 0 {
 		return false
 	}
-	tier, h := p.table.tier, &held{key: p.key, stamp: p.stamp, era: p.era, promoted: p.promoted}
+	tier, h := p.table.tier, &held{key: p.key, stamp: p.stamp, era: p.era, promoted: p.promoted, earlier: p.earlier}
 	if !h.take(&entry) {
 		return false
 	}
@@ -54,6 +58,8 @@ func (p *Place) Fill(entry store.Entry, asked time.Time, granted time.Duration) 
 // Close gives up a place that has not been filled. Its row stays hot only if a writer was the reason.
 func (p *Place) Close(busy bool) {
 	switch {
+	case p != nil && p.table.tier.closed.Load(): // its request may have overtaken the tier's release
+		_ = p.table.keys.Namespace().Release(context.Background())
 	case !p.Open():
 	case busy:
 		p.revoked.Store(true)

@@ -3,7 +3,6 @@ package lookup
 import (
 	"context"
 	"database/sql/driver"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -40,7 +39,7 @@ func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.
 		lock = " LOCK IN SHARE MODE"
 	}
 	values, err := o.query(ctx, ids, lock+" NOWAIT")
-	if !errors.Is(err, readpath.ErrUnsettled) || len(ids) == 1 || o.table.rules.Overlay != nil {
+	if !rowset.Locked(err) || len(ids) == 1 || o.table.rules.Overlay != nil {
 		return values, err
 	}
 	// One locked row need not keep the others out. But a row that is skipped looks like an absent one.
@@ -65,7 +64,7 @@ func (o *origin) query(ctx context.Context, ids []rowkey.ID, lock string) ([]sto
 	set, err := o.conn.Query(ctx, text, nil, o.binary)
 	switch {
 	case lock != "" && rowset.ServerError(err) != 0:
-		return nil, readpath.ErrUnsettled // if it was not the lock, the plain read will tell
+		return nil, fmt.Errorf("%w: %w", readpath.ErrUnsettled, err) // if it was not the lock, the plain read will tell
 	case rowset.Refused(err):
 		t.reader.Source.Suspect()
 		return nil, fmt.Errorf("%w: %w", readpath.ErrUnanswerable, err)

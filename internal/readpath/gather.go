@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -12,8 +13,8 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
-// maxGathered bounds the rows that one shared query locks.
-const maxGathered = 256
+// maxMixed bounds the rows that a query for different callers locks.
+const maxMixed = 256
 
 // gatherer lets callers who miss at the same time share a query, which costs the database little more
 // than a single row does. A caller joins after it has its lease and before the query is sent, so the
@@ -30,8 +31,8 @@ type gatherer struct {
 // loadKind is what loads must have in common to share a query.
 type loadKind struct {
 	fill bool
-	// only is set where each ID has an origin of its own.
-	only rowkey.ID
+	// only names the IDs of a load that mixes with no others.
+	only string
 }
 
 // gathering is a query that its first caller sends for all.
@@ -49,32 +50,50 @@ type gathering struct {
 
 // gathered is origin.Load through the limiter, in a query that may be another caller's.
 func (a *Area) gathered(ctx context.Context, origin Origin, ids []rowkey.ID, fill bool) ([]store.Value, error) {
-	kind := loadKind{fill: fill}
-	if a.Origin == nil {
-		kind.only = ids[0]
-	}
-	for failed := false; ; {
+	// Without an origin of the Area's, each ID has its own.
+	for mix := a.Origin != nil && len(ids) <= maxMixed/4; ; {
+		kind := loadKind{fill: fill}
+		if !mix {
+			kind.only = joined(ids)
+		}
 		g, first := a.gatherer.join(kind, ids)
 		if first {
-			a.sendGathered(ctx, origin, kind, g)
-			return g.values[:min(len(g.values), len(ids))], g.err
+			a.send(ctx, origin, kind, g)
+		} else {
+			select {
+			case <-g.done:
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
 		}
-		select {
-		case <-g.done:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if !g.usable && !first {
+			continue
 		}
-		if g.usable && (failed || g.err == nil || errors.Is(g.err, ErrUnsettled)) {
-			return g.valuesOf(ids), g.err
+		// Whatever is short of a row or an absence may be due to another caller's ID.
+		values := g.valuesOf(ids)
+		if values != nil && !slices.ContainsFunc(values, inDoubt) {
+			return values, nil
+		} else if len(g.ids) == len(ids) || !g.usable {
+			return values, g.err
 		}
-		failed = failed || g.usable // one broken connection must not fail many callers
+		mix = false
 	}
+}
+
+func inDoubt(v store.Value) bool { return v.Kind != store.Present && v.Kind != store.Absent }
+
+func joined(ids []rowkey.ID) string {
+	var text strings.Builder
+	for _, id := range ids {
+		text.WriteString(string(id) + " ")
+	}
+	return text.String()
 }
 
 func (r *gatherer) join(kind loadKind, ids []rowkey.ID) (g *gathering, first bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if g = r.open[kind]; g == nil || len(g.ids)+len(ids) > maxGathered && !slices.Equal(g.ids, ids) {
+	if g = r.open[kind]; g == nil || kind.only == "" && len(g.ids)+len(ids) > maxMixed {
 		if r.open == nil {
 			r.open = map[loadKind]*gathering{}
 		}
@@ -104,7 +123,7 @@ func (r *gatherer) close(kind loadKind, g *gathering) {
 	}
 }
 
-func (a *Area) sendGathered(ctx context.Context, origin Origin, kind loadKind, g *gathering) {
+func (a *Area) send(ctx context.Context, origin Origin, kind loadKind, g *gathering) {
 	r := &a.gatherer
 	defer close(g.done)
 	if r.fetches.Load() > 1 {
@@ -117,12 +136,15 @@ func (a *Area) sendGathered(ctx context.Context, origin Origin, kind loadKind, g
 		return err
 	})
 	r.close(kind, g) // if it never had its turn
+	if g.err != nil && !errors.Is(g.err, ErrUnsettled) {
+		g.values = nil
+	}
 	g.usable = g.err == nil || ctx.Err() == nil
 }
 
 func (g *gathering) valuesOf(ids []rowkey.ID) []store.Value {
-	if g.values == nil {
-		return nil
+	if g.values == nil || g.places == nil {
+		return g.values
 	}
 	values := make([]store.Value, len(ids))
 	for i, id := range ids {

@@ -95,8 +95,10 @@ func (f *fetch) fill(own *flight, place *local.Place, granted rows, leases []sto
 		area.storeSoon(keys, fillings, own)
 	})
 	f.loaded(granted, values)
-	for i := range values {
-		f.entries[granted[i]].Version = slots[i].Version
+	for i, value := range values {
+		if value.Kind != store.Empty {
+			f.entries[granted[i]].Version = slots[i].Version
+		}
 	}
 	if errors.Is(err, ErrUnsettled) {
 		return f.giveUp(stats.RowBusy)

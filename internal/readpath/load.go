@@ -13,7 +13,7 @@ import (
 
 // lockedAttempts is how often a row that has just been invalidated is tried while it is locked. Its
 // commit is on the way, and waiting for that spares the database a plain query for every reader.
-const lockedAttempts = 3
+const lockedAttempts = 2
 
 // filler is Origin.Load for a fill, through the limiter.
 type filler func(context.Context, []rowkey.ID) ([]store.Value, error)

@@ -128,6 +128,7 @@ const (
 	ErrLockWaitTimeout = 1205 // also what MariaDB's NOWAIT gives
 	errLockTableFull   = 1206
 	ErrDeadlock        = 1213
+	errLockNowait      = 3572
 )
 
 // Conflict reports whether the server rolled a transaction back for another's sake, so that trying
@@ -135,6 +136,12 @@ const (
 func Conflict(err error) bool {
 	number := ServerError(err)
 	return number == ErrDeadlock || number == errRecordChanged
+}
+
+// Locked reports whether a query with NOWAIT met a lock.
+func Locked(err error) bool {
+	number := ServerError(err)
+	return number == errLockNowait || number == ErrLockWaitTimeout
 }
 
 // EndsTransaction reports whether the server may have rolled back the whole transaction with an

@@ -113,13 +113,9 @@ func (n *Namespace) Invalidate(ctx context.Context, in Invalidation) (Receipt, e
 	for i, r := range replies {
 		version := r.text()
 		receipt.SchemaChanged = receipt.SchemaChanged || version != in.Schema.in(targets[i].bucket)
-		revocation, last, ours := &targets[i].revocation, rowkey.ID(""), true
-		for len(r) > 0 {
+		for revocation := &targets[i].revocation; len(r) > 0; {
 			holder, left, id := r.text(), r.duration(), rowkey.ID(r.text())
-			if id != last { // it may be a merged call's
-				last, ours = id, id == "" || slices.Contains(revocation.IDs, id)
-			}
-			if ours {
+			if id == "" || slices.Contains(revocation.IDs, id) { // or it is a merged call's
 				receipt.Holders.add(holder, now.Add(left), revocation)
 			}
 		}

@@ -20,9 +20,8 @@ local header = ARGV[2] .. owned
 local lease = 'L' .. header .. token
 
 local paused, settling = false, {}
-local extras = redis.call('EXISTS', base .. '|fences', base .. '|fences', base .. '|settling') -- fences count twice
-if extras > 0 then
-  paused = extras > 1 and fenced()
+if redis.call('EXISTS', base .. '|fences', base .. '|settling') > 0 then
+  paused = fenced()
   local names = {'|all', table_name, table_name .. '|absences'}
   for i = FIRST_ID, #ARGV do names[i - FIRST_ID + 4] = table_name .. ':' .. ARGV[i] end
   settling = redis.call('ZMSCORE', base .. '|settling', unpack(names))
@@ -51,7 +50,10 @@ for i = 4, #keys do
     leased[keys[i]] = true
     text, number = 'G' .. lease, math.max(remaining(1), remaining(2), remaining(i))
   end
-  if holder ~= '' and string.find(text, '^[GR]') then held = hold(keys[i], holder, tonumber(ARGV[9])) end
+  if holder ~= '' and string.find(text, '^[GR]') then
+    local room, granted = pcall(hold, keys[i], holder, tonumber(ARGV[9])) -- a full Redis must still give the entry
+    held = room and granted or 0
+  end
   local n = #reply
   reply[n + 1], reply[n + 2], reply[n + 3], reply[n + 4] = text, number, remaining(3), held
 end

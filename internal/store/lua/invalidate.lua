@@ -67,12 +67,13 @@ local wait = tonumber(ARGV[7])
 local forgotten = (tonumber(mark) or wait > 0 and set_mark(wait) or 0) - now
 -- They count as one holder that never answers. The upper bound is for a clock that was set back.
 if forgotten > 0 and forgotten <= wait then reply[2], reply[3], reply[4] = 'forgotten', forgotten, '' end
--- One call tells of both: the holders' key counts three times.
+-- The usual write is done after one more call, in which the holders' key counts three times to tell it
+-- from the filters'.
 local table_holders = all_holders or table_key .. '|holders'
 local extras = redis.call('EXISTS', filter_key, building_key, table_holders, table_holders, table_holders)
-if extras == 0 then return reply end
+local has_filter, has_holders = extras % 3 > 0, extras >= 3
 
-for _, key in ipairs(extras % 3 > 0 and {filter_key, building_key} or {}) do
+for _, key in ipairs(has_filter and {filter_key, building_key} or {}) do
   local filter, added = open_filter(key), 0
   if filter then
     for _, id in ipairs(ids) do
@@ -82,7 +83,7 @@ for _, key in ipairs(extras % 3 > 0 and {filter_key, building_key} or {}) do
   end
 end
 
-if extras < 3 then return reply end
+if not has_holders then return reply end
 
 -- Holders stay listed until their leases end: the next writer cannot know that this one told them.
 local open = {}
@@ -97,8 +98,6 @@ end
 if all_holders then
   report(all_holders, '')
 else
-  for _, id in ipairs(ids) do
-    if id ~= '|version' then report(table_key .. ':' .. id .. '|holders', id) end -- that is never held
-  end
+  for _, id in ipairs(ids) do report(table_key .. ':' .. id .. '|holders', id) end
 end
 return reply
