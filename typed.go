@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"sync"
 
 	"gorm.io/gorm"
 
@@ -13,7 +14,16 @@ import (
 // Finder looks up rows of the model T by a primary key of type K. It gives what GORM would, soft
 // delete and AfterFind included, but builds its statements only once. Its calls do not reach GORM's
 // logger or tracing plugins.
-type Finder[T, K any] struct{ finder *callbacks.Finder }
+type Finder[T, K any] struct {
+	finder *callbacks.Finder
+	calls  sync.Pool // of *getting[T]
+}
+
+// getting is the memory of one Get, which would otherwise be most of what a hit allocates.
+type getting[T any] struct {
+	row  T
+	args [1]any
+}
 
 // NewFinder returns a Finder on db, in which the cache must be installed. For a composite key, K is a
 // struct with a field for each of the model's key fields, in the same order.
@@ -35,7 +45,7 @@ func NewFinder[T, K any](db *gorm.DB) (*Finder[T, K], error) {
 	if key, width := reflect.TypeFor[K](), finder.KeyWidth(); width > 1 && !hasExportedFields(key, width) {
 		return nil, fmt.Errorf("cacheplugin: the key type %s must be a struct of %d exported fields, one for each column of the primary key", key, width)
 	}
-	return &Finder[T, K]{finder}, nil
+	return &Finder[T, K]{finder: finder}, nil
 }
 
 func hasExportedFields(t reflect.Type, n int) bool {
@@ -52,15 +62,20 @@ func hasExportedFields(t reflect.Type, n int) bool {
 
 // Get returns the row with a key, or gorm.ErrRecordNotFound.
 func (f *Finder[T, K]) Get(ctx context.Context, key K) (T, error) {
-	var call struct { // one allocation
-		row  T
-		args [1]any
+	call, _ := f.calls.Get().(*getting[T])
+	if call == nil {
+		call = new(getting[T])
 	}
 	found, err := f.finder.Find(ctx, &call.row, f.appendKey(call.args[:0], key))
+	row := call.row
+	if f.finder.Private() {
+		*call = getting[T]{}
+		f.calls.Put(call)
+	}
 	if found == 0 && err == nil {
 		err = gorm.ErrRecordNotFound
 	}
-	return call.row, err
+	return row, err
 }
 
 // GetMany returns the rows that exist among keys, each once, in the order of their primary keys.

@@ -32,7 +32,8 @@ const sliceCapacity = 20
 func planFor(projection *lookup.Projection, model *schema.Schema) *fillPlan {
 	known, ok := projection.Plans.Load(model)
 	if !ok {
-		known, _ = projection.Plans.LoadOrStore(model, compile(projection, model))
+		known = compile(projection, model)
+		projection.Plans.Store(model, known)
 	}
 	return known.(*fillPlan)
 }
@@ -106,7 +107,7 @@ func fillAnswer(ctx context.Context, model *schema.Schema, dest reflect.Value, a
 	case model == nil || a.result.Projection == nil:
 		return 0, false
 	}
-	plan, rows := planFor(a.result.Projection, model), a.result.Rows
+	plan, rows := planFor(a.result.Projection, model), a.result.Rows()
 	switch {
 	case plan == nil || elementOf(dest.Type()) != model.ModelType: // the plan's offsets are that type's
 		return 0, false

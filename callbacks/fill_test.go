@@ -98,7 +98,7 @@ func newExample(random *rand.Rand) *example {
 	}
 	for _, row := range values {
 		encoded, _ := rowcodec.Encode(row)
-		e.result.Rows = append(e.result.Rows, encoded)
+		e.result.Add(encoded)
 	}
 	e.model = reflect.StructOf(fields)
 	return e

@@ -45,6 +45,10 @@ type setter struct {
 
 func namesRelation(column string) bool { return len(utils.SplitNestedRelationName(column)) > 1 }
 
+func scans(t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[sql.Scanner]())
+}
+
 // newSetter returns nil for a field that only gorm.Scan can set.
 func newSetter(model reflect.Type, field *schema.Field, location *time.Location) *setter {
 	s := &setter{field: field, location: location, pointer: field.FieldType.Kind() == reflect.Pointer}
@@ -63,7 +67,7 @@ func newSetter(model reflect.Type, field *schema.Field, location *time.Location)
 		s.conversion = toSerializer
 	case s.pointer && field.FieldType != reflect.PointerTo(target):
 		return nil
-	case reflect.PointerTo(target).Implements(reflect.TypeFor[sql.Scanner]()):
+	case scans(target):
 		s.conversion = toScanner
 	case target == reflect.TypeFor[time.Time]():
 		s.conversion = toTime

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
 
 	"gorm.io/gorm"
 	stock "gorm.io/gorm/callbacks"
@@ -13,6 +12,7 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/memo"
 )
 
 // maxPrebuilt is the most keys for which a statement is kept. Beyond it, building is a small share.
@@ -22,12 +22,13 @@ const maxPrebuilt = 512
 type Finder struct {
 	db    *gorm.DB
 	model *schema.Schema
+	inert bool
 	// route is nil if something could make GORM build another statement next time.
 	route *route
 	// chain is GORM's list of query callbacks, which had chainLength when it was checked.
 	chain       chain
 	chainLength int
-	texts       sync.Map // number of keys to *engine.Text
+	texts       memo.Map[int, *engine.Text] // by number of keys
 }
 
 // NewFinder returns the Finder for the model that dest points to.
@@ -39,7 +40,7 @@ func NewFinder(db *gorm.DB, e *engine.Engine, dest any) (*Finder, error) {
 	if err := parsed.Parse(dest); err != nil {
 		return nil, err
 	}
-	f := &Finder{db: db.Session(&gorm.Session{}), model: parsed.Schema}
+	f := &Finder{db: db.Session(&gorm.Session{}), model: parsed.Schema, inert: inert(parsed.Schema)}
 	if len(f.model.PrimaryFields) == 0 {
 		return nil, fmt.Errorf("%s has no primary key", f.model.Name)
 	}
@@ -77,22 +78,38 @@ func (f *Finder) predictable(stmt *gorm.Statement) bool {
 // KeyWidth returns the number of columns in the model's primary key.
 func (f *Finder) KeyWidth() int { return len(f.model.PrimaryFields) }
 
+// direct reports whether a call can do without GORM's callbacks.
+func (f *Finder) direct() bool { return f.route != nil && f.chain.Len() == f.chainLength }
+
+// Private reports whether Find shows dest to none of the application's code, which might keep a
+// pointer into it.
+func (f *Finder) Private() bool { return f.inert && f.direct() }
+
+// inert reports whether a model is filled without a hook, a serializer or a Scanner of the application's.
+func inert(model *schema.Schema) bool {
+	return !model.AfterFind && !slices.ContainsFunc(model.Fields, func(field *schema.Field) bool {
+		t := field.IndirectFieldType
+		return field.Serializer != nil || !scalar(t) && t != reflect.TypeFor[gorm.DeletedAt]() && scans(t)
+	})
+}
+
 // Find fills dest, which points to a model or a slice of them, and returns the number of rows. The
 // arguments are the keys one after another.
 func (f *Finder) Find(ctx context.Context, dest any, args []any) (int64, error) {
-	if f.route == nil || f.chain.Len() != f.chainLength || len(args) > maxPrebuilt || slices.ContainsFunc(args, writesOwnSQL) {
+	if !f.direct() || len(args) > maxPrebuilt || slices.ContainsFunc(args, writesOwnSQL) {
 		found := f.build(f.db.WithContext(ctx), args).Find(dest)
 		return found.RowsAffected, found.Error
 	}
-	known, ok := f.texts.Load(len(args))
+	text, ok := f.texts.Load(len(args))
 	if !ok {
 		dry := f.build(f.db.Session(&gorm.Session{DryRun: true}), slices.Repeat([]any{1}, len(args))).Find(f.model.MakeSlice().Interface())
 		if dry.Error != nil {
 			return 0, dry.Error
 		}
-		known, _ = f.texts.LoadOrStore(len(args), f.route.front.engine.Recognise(dry.Statement.SQL.String()))
+		text = f.route.front.engine.Recognise(dry.Statement.SQL.String())
+		f.texts.Store(len(args), text)
 	}
-	answer, err := f.route.answer(ctx, known.(*engine.Text), args, dest)
+	answer, err := f.route.answer(ctx, text, args, dest)
 	if err != nil {
 		return 0, err
 	}

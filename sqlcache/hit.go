@@ -47,14 +47,17 @@ func layoutOf(p *lookup.Projection) *layout {
 // hit decodes cached rows straight into database/sql's buffer.
 type hit struct {
 	*layout
-	rest []rowcodec.Row
+	answer lookup.Result
+	rest   []rowcodec.Row
 }
 
 func rowsOf(answer lookup.Result) driver.Rows {
 	if answer.Projection == nil {
 		return answer.Set().Cursor()
 	}
-	return &hit{layoutOf(answer.Projection), answer.Rows}
+	h := &hit{layout: layoutOf(answer.Projection), answer: answer}
+	h.rest = h.answer.Rows()
+	return h
 }
 
 func (h *hit) Next(dest []driver.Value) error {

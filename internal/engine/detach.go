@@ -13,13 +13,12 @@ import (
 // Detach ends the background work for db, and forgets it. Writes that are under way can still use its Pool.
 func (e *Engine) Detach(db *sql.DB) error {
 	e.attaching.Lock()
-	found, attached := e.pools.LoadAndDelete(db)
+	pool, attached := e.pools.Delete(db)
 	closed := e.closed.Load()
 	e.attaching.Unlock()
 	if !attached {
 		return nil
 	}
-	pool := found.(*Pool)
 	defer e.forget(pool.Reader)
 	if closed {
 		return nil

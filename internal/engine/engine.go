@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/internal/local"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
+	"github.com/cacheplugin/cacheplugin/internal/memo"
 	"github.com/cacheplugin/cacheplugin/internal/readpath"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/statement"
@@ -57,7 +59,7 @@ type Engine struct {
 	// recent spares most queries the memo's bookkeeping, which costs a tenth of a local hit.
 	recent [512]atomic.Pointer[Text]
 	closed atomic.Bool
-	pools  sync.Map // *sql.DB to *Pool
+	pools  memo.Map[*sql.DB, *Pool]
 
 	// closing makes a second Close wait for the first.
 	closing sync.Mutex
@@ -104,8 +106,7 @@ func New(options Options) (*Engine, error) {
 // Attached returns the Pool of db, or nil if it has none yet.
 func (e *Engine) Attached(db *sql.DB) *Pool {
 	pool, _ := e.pools.Load(db)
-	attached, _ := pool.(*Pool)
-	return attached
+	return pool
 }
 
 // Attach returns the Pool of db, which must lead to a primary. It uses none of db's connections.
@@ -137,12 +138,7 @@ func (e *Engine) Attach(ctx context.Context, db *sql.DB) (*Pool, error) {
 }
 
 // Pools returns the attached pools.
-func (e *Engine) Pools() (pools []*Pool) {
-	for _, pool := range e.pools.Range {
-		pools = append(pools, pool.(*Pool))
-	}
-	return pools
-}
+func (e *Engine) Pools() []*Pool { return slices.Collect(e.pools.Values()) }
 
 // Closed reports whether Close has been called.
 func (e *Engine) Closed() bool { return e.closed.Load() }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -8,8 +9,12 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
-// overhead is about what a copy costs besides its ID and data.
-const overhead = 384
+const (
+	// overhead is about what a copy costs besides its ID and data.
+	overhead = 384
+	// One read in readsPerSample is a sample, which is enough to rank the copies.
+	readsPerSample = 32
+)
 
 // held is the copy of one version of a row.
 type held struct {
@@ -53,6 +58,19 @@ func (h *held) take(entry *store.Entry) bool {
 func (h *held) size() int64 { return int64(overhead + len(h.id) + len(h.entry.Data)) }
 
 func (h *held) valid() bool { return !h.revoked.Load() && h.era == h.table.era.Load() }
+
+// countRead reports whether the read is a sample. A busy copy counts only those, so that the cores
+// that read it do not keep taking its cache line from each other.
+func (h *held) countRead() (sampled bool) {
+	sampled = rand.Uint32()%readsPerSample == 0
+	switch {
+	case h.reads.Load() < 2*readsPerSample:
+		h.reads.Add(1)
+	case sampled:
+		h.reads.Add(readsPerSample)
+	}
+	return sampled
+}
 
 // busy returns the reads of this version, with half the weight for each one before it.
 func (h *held) busy() uint64 { return h.reads.Load() + h.earlier/2 }

@@ -19,9 +19,6 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
-// The eviction policy hears of one read in readsPerTouch, which is enough to rank the copies.
-const readsPerTouch = 32
-
 // Tier is one instance's local copies.
 type Tier struct {
 	copies   *otter.Cache[key, *held]
@@ -95,13 +92,13 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) (_ *store.En
 	if left < store.Lease/3 {
 		t.tier.ask(h)
 	}
-	reads := h.reads.Add(1)
+	sampled := h.countRead()
 	if left <= 0 {
 		return nil, h.isPlace()
 	}
-	if reads%readsPerTouch == 0 {
+	if sampled {
 		t.tier.copies.GetIfPresent(h.key)
-		t.tier.earn(readsPerTouch)
+		t.tier.earn(readsPerSample)
 	}
 	return &h.entry, false
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/cacheplugin/cacheplugin/internal/local"
+	"github.com/cacheplugin/cacheplugin/internal/memo"
 	"github.com/cacheplugin/cacheplugin/internal/predicate"
 	"github.com/cacheplugin/cacheplugin/internal/readpath"
 	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
@@ -62,7 +63,7 @@ func (r *Reader) Close() { r.hints.StopAllGoroutines() }
 type Query struct {
 	Text      string
 	Statement *statement.Statement
-	plans     sync.Map // *Reader to *plan
+	plans     memo.Map[*Reader, *plan]
 }
 
 // Forget drops what a Reader has worked out, which would keep that Reader in memory.
@@ -85,15 +86,37 @@ type Projection struct {
 	// Location is for rowcodec.Cell.Time.
 	Location *time.Location
 	// Plans is where a front keeps what it has compiled for these columns.
-	Plans sync.Map
+	Plans memo.Map[any, any]
 }
 
 // Result is a query's answer.
 type Result struct {
 	// Projection is nil if the answer is not made of cached rows. Set has it in any case.
 	*Projection
-	Rows []rowcodec.Row
+	// only is the first row until there are rows, so that the usual answer needs no allocation.
+	only [1]rowcodec.Row
+	rows []rowcodec.Row
 	set  *rowset.Set
+}
+
+// Rows returns the cached rows that the answer is made of.
+func (r *Result) Rows() []rowcodec.Row {
+	if r.rows == nil && r.only[0] != "" {
+		return r.only[:]
+	}
+	return r.rows
+}
+
+// Add appends a row.
+func (r *Result) Add(row rowcodec.Row) {
+	switch {
+	case r.rows != nil:
+		r.rows = append(r.rows, row)
+	case r.only[0] == "":
+		r.only[0] = row
+	default:
+		r.rows = []rowcodec.Row{r.only[0], row}
+	}
 }
 
 // Set returns the result as the driver would have given it.
@@ -101,9 +124,9 @@ func (r Result) Set() *rowset.Set {
 	if r.set != nil {
 		return r.set
 	}
-	set := &rowset.Set{Columns: r.Columns, Rows: make([][]driver.Value, len(r.Rows))}
+	set := &rowset.Set{Columns: r.Columns, Rows: make([][]driver.Value, len(r.Rows()))}
 	cells := make([]rowcodec.Cell, slices.Max(r.Positions)+1)
-	for i, row := range r.Rows {
+	for i, row := range r.Rows() {
 		for c := range cells {
 			row = row.Next(&cells[c])
 		}
@@ -135,8 +158,8 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 		} else if recovering {
 			return p.table.passOn(ctx, q, call)
 		}
-		*read = reading{plan: p, call: call, args: predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode},
-			spare: read.spare, entries: read.entries[:0]}
+		read.plan, read.call, read.answer, read.ids, read.entries = p, call, readpath.Answer{}, nil, read.entries[:0]
+		read.args = predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode}
 		result, err := read.run(ctx)
 		outcome.Reason, outcome.Missed = read.answer.Reason, read.answer.Missed
 		switch {
@@ -169,6 +192,11 @@ type reading struct {
 	answer  readpath.Answer
 	// spare is the buffer for the call's keys.
 	spare []rowkey.ID
+	// These back spare and entries at first. On their own they would share cache lines with another
+	// core's, or with what every lookup reads.
+	firstID    [1]rowkey.ID
+	firstEntry [1]store.Entry
+	_          [64]byte
 }
 
 // maxPooled is the most keys whose buffers a pooled reading keeps.
@@ -182,7 +210,11 @@ func (r *reading) release() {
 	}
 }
 
-var readings = sync.Pool{New: func() any { return new(reading) }}
+var readings = sync.Pool{New: func() any {
+	r := new(reading)
+	r.spare, r.entries = r.firstID[:0], r.firstEntry[:0]
+	return r
+}}
 
 func (r *reading) bypass(reason stats.Reason) error {
 	r.answer.Reason = reason
@@ -217,8 +249,11 @@ func (r *reading) run(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	result := Result{Projection: r.projection, Rows: make([]rowcodec.Row, 0, min(limit, int64(len(r.entries))))}
-	for i := 0; i < len(r.entries) && int64(len(result.Rows)) < limit; i++ {
+	result, most := Result{Projection: r.projection}, min(limit, int64(len(r.entries)))
+	if most > 1 {
+		result.rows = make([]rowcodec.Row, 0, most)
+	}
+	for i := 0; i < len(r.entries) && int64(len(result.Rows())) < most; i++ {
 		switch entry := &r.entries[i]; entry.Kind {
 		case store.Opaque:
 			return Result{}, r.bypass(stats.UncachedRow)
@@ -228,7 +263,7 @@ func (r *reading) run(ctx context.Context) (Result, error) {
 				return Result{}, r.bypass(stats.InexactCondition)
 			}
 			if matches {
-				result.Rows = append(result.Rows, rowcodec.Row(entry.Data))
+				result.Add(rowcodec.Row(entry.Data))
 			}
 		}
 	}

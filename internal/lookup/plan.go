@@ -63,8 +63,8 @@ func (r *Reader) plan(ctx context.Context, q *Query, conn rowset.Querier, recove
 	if !recovering {
 		schema, err = r.Source.Schema(ctx)
 	}
-	if known, ok := q.plans.Load(r); ok && err == nil && known.(*plan).catalog == schema.Catalog {
-		return known.(*plan), nil
+	if known, ok := q.plans.Load(r); ok && err == nil && known.catalog == schema.Catalog {
+		return known, nil
 	}
 	if err == nil && tableOf(schema, s) == nil {
 		schema, err = r.Source.SchemaWith(ctx, s.Tables[0])

@@ -77,7 +77,7 @@ func (f *fetch) fromMemory(now time.Time) bool {
 		found++
 	}
 	if found > 0 {
-		f.Counters.LocalHits.Add(uint64(found))
+		f.Counters.LocalHits.Add(int64(found))
 	}
 	return left == 0
 }

@@ -3,6 +3,8 @@ package stats
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/puzpuzpuz/xsync/v4"
 )
 
 // Counts is what has happened to one table on this instance. Hits and misses count keys, not queries.
@@ -32,11 +34,17 @@ func (c Counts) Hits() uint64 { return c.LocalHits + c.RedisHits }
 
 // Counters is the live form of Counts.
 type Counters struct {
-	LocalHits, RedisHits, Filtered, Misses, Loads, Refreshes, Stale atomic.Uint64
-	Invalidations, Retirements, Audits, Mismatches                  atomic.Uint64
+	// LocalHits is striped, since every core may add to it millions of times a second.
+	LocalHits *xsync.Counter
+
+	RedisHits, Filtered, Misses, Loads, Refreshes, Stale atomic.Uint64
+	Invalidations, Retirements, Audits, Mismatches       atomic.Uint64
 
 	Bypasses [reasons]atomic.Uint64
 }
+
+// NewCounters returns Counters that are in no Registry.
+func NewCounters() *Counters { return &Counters{LocalHits: xsync.NewCounter()} }
 
 // Registry holds the Counters of every table. Its zero value is ready.
 type Registry struct{ tables sync.Map }
@@ -45,7 +53,7 @@ type Registry struct{ tables sync.Map }
 func (r *Registry) Table(name string) *Counters {
 	counters, ok := r.tables.Load(name)
 	if !ok {
-		counters, _ = r.tables.LoadOrStore(name, new(Counters))
+		counters, _ = r.tables.LoadOrStore(name, NewCounters())
 	}
 	return counters.(*Counters)
 }
@@ -56,7 +64,7 @@ func (r *Registry) Snapshot() map[string]Counts {
 	for name, counters := range r.tables.Range {
 		c := counters.(*Counters)
 		counts := Counts{
-			LocalHits: c.LocalHits.Load(), RedisHits: c.RedisHits.Load(), Filtered: c.Filtered.Load(),
+			LocalHits: uint64(c.LocalHits.Value()), RedisHits: c.RedisHits.Load(), Filtered: c.Filtered.Load(),
 			Misses: c.Misses.Load(), Loads: c.Loads.Load(), Refreshes: c.Refreshes.Load(), Stale: c.Stale.Load(),
 			Invalidations: c.Invalidations.Load(), Retirements: c.Retirements.Load(),
 			Audits: c.Audits.Load(), Mismatches: c.Mismatches.Load(),

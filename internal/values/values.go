@@ -256,7 +256,7 @@ func (s *Set) version(table string) *readpath.Area {
 		policy.Bloom, policy.AuditRate, policy.KeepLastKnown, policy.StaleWhileRefresh = false, 0, 0, 0
 		area, _ = s.versions.LoadOrStore(table, readpath.NewArea(readpath.Options{
 			Source: s.pool.Source, Name: table, Origin: readpath.Constant{Kind: store.Present}, Policy: policy,
-			Counters: new(stats.Counters), Limiter: readpath.NewLimiter(policy.MaxLoads),
+			Counters: stats.NewCounters(), Limiter: readpath.NewLimiter(policy.MaxLoads),
 		}))
 	}
 	return area.(*readpath.Area)
