@@ -33,10 +33,10 @@ func localWorkloads() []workload {
 			targets:    []target{atLeast(finder.name, 0, goRedisLocal.name)},
 		},
 		{
-			name: "local/uniform", title: "One of 100,000 cached rows, of which about 1,500 fit in memory", callers: 64,
+			name: "local/uniform", title: "One of 100,000 cached rows, of which about 1,500 fit in 1 MiB", callers: 64,
 			data: manyProducts.dataset(), expect: hits, close: true,
-			contenders: each(readAmong(manyProducts.rows), pluginNoLocal, small),
-			targets:    []target{atLeast(small.name, 0.95, pluginNoLocal.name)},
+			contenders: each(readAmong(manyProducts.rows), pluginNoLocal, small, plugin),
+			targets:    []target{atLeast(small.name, 0.95, pluginNoLocal.name), atLeast(plugin.name, 0, pluginNoLocal.name)},
 		},
 		{
 			name: "local/write-unheld", title: "An update of a row that nobody holds", callers: 8,

@@ -2,6 +2,8 @@ package contract_test
 
 import (
 	"context"
+	"database/sql/driver"
+	"errors"
 	"strings"
 	"testing"
 
@@ -24,6 +26,50 @@ func TestFinderKeyThatWritesItsOwnSQL(t *testing.T) {
 		if got, err := finder.Get(t.Context(), key); got.ID != 2 || err != nil {
 			t.Errorf("%#v: got item %d and error %v", key, got.ID, err)
 		}
+	}
+}
+
+// selfish is a Scanner that keeps a pointer into its row.
+type selfish struct {
+	value int64
+	at    *int64
+}
+
+func (s *selfish) Scan(value any) error {
+	s.value, s.at = value.(int64), &s.value
+	return nil
+}
+
+func (s selfish) Value() (driver.Value, error) { return s.value, nil }
+
+type selfishItem struct {
+	ID  int
+	Qty selfish
+}
+
+func (selfishItem) TableName() string { return "items" }
+
+func TestFinderCallsLeaveNothingToTheNext(t *testing.T) {
+	f := newFleet(t)
+	f.cached(item(1), item(2), item(9))
+	plain, err := cacheplugin.NewFinder[Item, int](f.reader.DB)
+	must(t, err)
+	scanning, err := cacheplugin.NewFinder[selfishItem, int](f.reader.DB)
+	must(t, err)
+	ctx := cacheplugin.WithObserver(t.Context(), func(o cacheplugin.Outcome) {
+		if !o.Hit() {
+			t.Errorf("not a hit: %v", o)
+		}
+	})
+	first, _ := plain.Get(ctx, 1)
+	second, _ := plain.Get(ctx, 2)
+	none, err := plain.Get(ctx, 9)
+	if *first.SKU != "a" || *second.SKU != "b" || none != (Item{}) || !errors.Is(err, gorm.ErrRecordNotFound) {
+		t.Errorf("got %q, %q, then %v and error %v", *first.SKU, *second.SKU, none, err)
+	}
+	kept, _ := scanning.Get(ctx, 1)
+	if _, err := scanning.Get(ctx, 2); *kept.Qty.at != 10 || err != nil {
+		t.Errorf("the first row's quantity became %d, with error %v", *kept.Qty.at, err)
 	}
 }
 

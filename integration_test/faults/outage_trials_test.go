@@ -101,7 +101,7 @@ func TestTrialOldSnapshot(t *testing.T) {
 	harness.Must(t, w.Redis.Kill())
 	killed := time.Now()
 	harness.Must(t, w.Redis.Restart(t.Context()))
-	if w.info("Persistence", "rdb_last_load_keys_loaded") == 0 {
+	if len(w.keys(":1")) == 0 {
 		t.Fatal("the snapshot was not loaded")
 	}
 	var lastStale time.Duration
