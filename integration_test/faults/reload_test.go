@@ -13,11 +13,11 @@ import (
 	"github.com/cacheplugin/cacheplugin/integration_test/harness"
 )
 
-// heat reads an item from process memory often enough for its next version to be held at once.
-func (n node) heat(id, number int64) {
+// heat reads item 1 from process memory often enough for its next version to be held at once.
+func (n node) heat(number int64) {
 	n.t.Helper()
 	for range 40 {
-		n.promote(id, number)
+		n.promote(1, number)
 	}
 }
 
@@ -29,8 +29,8 @@ func TestHotRowIsHeldAgainByTheReadAfterAWrite(t *testing.T) {
 	number := int64(0)
 	// A stall lets the copies lapse, so the best of several rounds counts.
 	eventually(t, "each holder needed one read, and the fleet one query", func() bool {
-		first.heat(1, number)
-		second.heat(1, number)
+		first.heat(number)
+		second.heat(number)
 		number++
 		writer.write(1, number)
 		before := w.lookups.Load()
@@ -59,7 +59,7 @@ func TestWriteOvertakesTheReloadOfAHotRow(t *testing.T) {
 			w := newWorld(t, 1)
 			c := config{DeleteDelay: -1, Defaults: policy{FillWait: patience}}
 			writer, holder := w.node(c), w.node(c)
-			holder.heat(1, 0)
+			holder.heat(0)
 			writer.write(1, 1)
 			// Only the reload's own lease may be what tells the next writer of this holder.
 			w.do("del", w.keys(":1|holders")[0])
@@ -95,7 +95,7 @@ func TestHotRowThatIsDeletedCostsOneQuery(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)
 	n := w.node(config{DeleteDelay: -1, Defaults: policy{AbsentTTL: time.Minute, FillWait: patience}})
-	n.heat(1, 0)
+	n.heat(0)
 	harness.Must(t, n.Delete(&remote.Item{}, 1).Error)
 	before := w.lookups.Load()
 	together(32, func(int) {
@@ -111,7 +111,7 @@ func TestHotRowStaysAHitWhenRedisIsFull(t *testing.T) {
 	w := newWorld(t, 1)
 	c := config{DeleteDelay: -1}
 	writer, holder := w.node(c), w.node(c)
-	holder.heat(1, 0)
+	holder.heat(0)
 	writer.write(1, 1)
 	writer.warm(1, 1)
 	w.do("config", "set", "maxmemory", 1)
@@ -126,7 +126,7 @@ func TestSecondDeleteReachesAReloadedCopy(t *testing.T) {
 	n := w.node(config{DeleteDelay: lease / 2})
 	number := int64(0)
 	eventually(t, "the reloaded row was held", func() bool {
-		n.heat(1, number)
+		n.heat(number)
 		number++
 		n.write(1, number)
 		return n.want(1, number) == cacheplugin.Database && n.want(1, number) == cacheplugin.Local
