@@ -41,6 +41,39 @@ func TestHotRowsArePromotedAndOftenWrittenOnesAreNot(t *testing.T) {
 	equal(t, "keys of another table", len(n.Cache.HotKeys("others", 1)), 0)
 }
 
+func TestOftenWrittenRowIsNotHeldBesideAHotOne(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 2)
+	n := w.node(config{DeleteDelay: time.Minute}) // so that a stall cannot make the writes rare
+	for number := range int64(20) {
+		n.heat(0)
+		n.write(2, number)
+		for range 5 {
+			n.want(2, number)
+		}
+		time.Sleep(5 * time.Millisecond)
+		equal(t, "holders of it", len(w.keys(":2|holders")), 0)
+	}
+}
+
+func TestEvictedCopyIsNotReadAgain(t *testing.T) {
+	t.Parallel()
+	const rows, size, fit = 30, 10_000, 10
+	w := newWorld(t, rows)
+	w.Exec(fmt.Sprintf("UPDATE items SET body = REPEAT('a', %d)", size))
+	n := w.node(config{LocalBytes: fit * size})
+	for range 300 {
+		for id := range int64(rows) {
+			n.want(1+id, 0)
+		}
+	}
+	equal(t, "there were local hits", n.stats().LocalHits > 0, true)
+	for id := range int64(rows) {
+		n.write(1+id, 1)
+		n.want(1+id, 1)
+	}
+}
+
 func TestDisableLocal(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)

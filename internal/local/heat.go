@@ -16,6 +16,8 @@ const (
 	// A row is warm after warmReads, and holding it costs warmPrice hits.
 	warmReads = 2
 	warmPrice = 16
+	// A row whose copy lasted warmAge is not written often.
+	warmAge = 250 * time.Millisecond
 )
 
 // promotes reports whether a row is worth holding at its latest read. In a full tier, only a very hot
@@ -27,11 +29,22 @@ func (t *Tier) promotes(reads uint8) bool {
 		return true
 	case t.used.Load() >= t.maxBytes:
 		return false
-	case reads == warmReads && t.credit.Load() >= warmPrice:
-		t.credit.Add(-warmPrice)
-		return true
 	}
-	return reads == hotReads
+	return reads == hotReads || reads == warmReads && t.spend()
+}
+
+// keeps reports whether a row whose copy has been revoked is worth holding again at once: if it was
+// hot, or as a warm row if it is not written often.
+func (t *Tier) keeps(h *held, now time.Duration) bool {
+	return h.busy() >= 2*hotReads || now-h.promoted > warmAge && t.spend()
+}
+
+func (t *Tier) spend() bool {
+	affordable := t.credit.Load() >= warmPrice
+	if affordable {
+		t.credit.Add(-warmPrice)
+	}
+	return affordable
 }
 
 func (t *Tier) earn(hits int64) {

@@ -25,7 +25,7 @@ type held struct {
 	until atomic.Int64
 	reads atomic.Uint64
 	// earlier is how busy the row's last version was, so that one short-lived version does not cool it.
-	earlier uint64
+	earlier uint32
 	// revoked is set for good. The copy stays until a sweep, to tell how busy its row has been.
 	revoked atomic.Bool
 	// last is set when the entry expires with the lease, which therefore cannot be renewed.
@@ -73,7 +73,7 @@ func (h *held) countRead() (sampled bool) {
 }
 
 // busy returns the reads of this version, with half the weight for each one before it.
-func (h *held) busy() uint64 { return h.reads.Load() + h.earlier/2 }
+func (h *held) busy() uint64 { return h.reads.Load() + uint64(h.earlier/2) }
 
 func (h *held) isPlace() bool { return h.entry.Kind == store.Empty }
 

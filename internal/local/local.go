@@ -21,8 +21,9 @@ import (
 
 // Tier is one instance's local copies.
 type Tier struct {
-	copies   *otter.Cache[key, *held]
-	maxBytes int64
+	copies    *otter.Cache[key, *held]
+	shortcuts shortcuts
+	maxBytes  int64
 	// used is counted at each sweep and grows with each promotion between.
 	used atomic.Int64
 	heat heat
@@ -55,10 +56,9 @@ type key struct {
 func New(maxBytes int64) *Tier {
 	t := &Tier{maxBytes: maxBytes, asked: make(chan *held, maxAsked), start: time.Now(), tasks: background.New()}
 	t.copies = otter.Must(&otter.Options[key, *held]{
-		MaximumWeight: uint64(maxBytes),
-		Weigher:       func(_ key, h *held) uint32 { return uint32(h.size()) },
-		// No revocation will find it any more.
-		OnAtomicDeletion: func(e otter.DeletionEvent[key, *held]) { e.Value.revoked.Store(true) },
+		MaximumWeight:    uint64(maxBytes),
+		Weigher:          func(_ key, h *held) uint32 { return uint32(h.size()) },
+		OnAtomicDeletion: func(e otter.DeletionEvent[key, *held]) { t.shortcuts.drop(e.Value) },
 	})
 	t.tasks.Go(t.askForLeases)
 	t.tasks.Every(store.Lease, t.sweep)
@@ -77,15 +77,15 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) (_ *store.En
 	if t.tier.used.Load() == 0 {
 		return nil, false
 	}
-	found, ok := t.tier.copies.GetEntryQuietly(key{t, id})
-	h := found.Value
-	if !ok || h.stamp != stamp {
+	h := t.find(id)
+	if h == nil || h.stamp != stamp {
 		return nil, false
 	}
-	left := time.Duration(h.until.Load()) - now.Sub(t.tier.start)
+	since := now.Sub(t.tier.start)
+	left := time.Duration(h.until.Load()) - since
 	switch {
 	case !h.valid():
-		return nil, h.busy() >= 2*hotReads
+		return nil, t.tier.keeps(h, since)
 	case left <= 0 && h.last.Load():
 		return nil, true
 	}
@@ -103,22 +103,23 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) (_ *store.En
 	return &h.entry, false
 }
 
-// Saw notes that an entry was read from Redis, and promotes it if that happens often.
-func (t *Table) Saw(id rowkey.ID, stamp store.Stamp, entry *store.Entry, now time.Time) {
+// Saw notes that an entry was read from Redis, and promotes it if that happens often. Set
+// written if the row is known to have just been written.
+func (t *Table) Saw(id rowkey.ID, stamp store.Stamp, entry *store.Entry, written bool, now time.Time) {
 	tier := t.tier
 	// Inserts with unknown keys revoke nothing, so only an absence that no insert can end is held.
 	if entry.Kind != store.Present && id != rowkey.NoRow {
 		return
 	}
 	reads := tier.heat.count(entry.Version, now.Sub(tier.start))
-	if !tier.promotes(reads) {
+	if written && reads < hotReads || !tier.promotes(reads) {
 		return
 	}
 	h := t.newCopy(id, stamp)
 	if h == nil {
 		return
 	}
-	if old, ok := tier.copies.GetIfPresent(h.key); ok {
+	if old := t.find(id); old != nil {
 		waiting := old.valid() && (old.entry.Version == entry.Version || old.isPlace())
 		writtenOften := !old.valid() && reads < hotReads
 		if waiting || writtenOften {

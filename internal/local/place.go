@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -24,8 +25,8 @@ func (t *Table) Reserve(id rowkey.ID, stamp store.Stamp) *Place {
 		t.tier.copies.Invalidate(key{t, id}) // or its readers go on coming here
 		return nil
 	}
-	if old, ok := t.tier.copies.GetEntryQuietly(h.key); ok {
-		h.earlier = old.Value.busy()
+	if old := t.find(id); old != nil {
+		h.earlier = uint32(min(old.busy(), math.MaxUint32))
 	}
 	h.asking.Store(true)
 	t.tier.enter(h)

@@ -203,7 +203,7 @@ func (f *fetch) found(row int, entry store.Entry) {
 		f.hits++
 		f.used(f.binding, f.origin, id, &f.entries[row], f.now)
 		if f.local != nil {
-			f.local.Saw(id, f.stamp, &f.entries[row], f.now)
+			f.local.Saw(id, f.stamp, &f.entries[row], awaitsSecondDelete(&entry, f.now), f.now)
 		}
 	case store.Corrupt:
 		f.Discard(f.ctx, id, entry)

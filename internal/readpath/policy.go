@@ -66,6 +66,11 @@ func (a *Area) filling(slot store.Versioned, value store.Value, grant store.Gran
 	return store.Filling{Versioned: slot, Value: value, Life: life - time.Since(began), RefreshAt: began.Add(refresh)}
 }
 
+// awaitsSecondDelete reports whether an entry was stored soon after a write.
+func awaitsSecondDelete(entry *store.Entry, now time.Time) bool {
+	return entry.RefreshAt-now.UnixMilli() > never.Milliseconds()/2
+}
+
 func (p *Policy) putOptions() store.PutOptions {
 	return store.PutOptions{MaxAbsences: p.MaxAbsent, AbsenceWindow: p.AbsentTTL, KeepLastKnown: p.KeepLastKnown, CompressAbove: p.CompressAbove}
 }
