@@ -3,6 +3,7 @@ package readpath
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/rowkey"
@@ -15,6 +16,10 @@ const (
 	maxRounds = 3
 	// A table is cold after coldMisses fetches in a row that found nothing.
 	coldMisses = 3
+	// A full Redis gives no leases, so reading is the only way to a hit. It takes barrenMisses in a row
+	// to give that up, and one fetch in barrenProbes goes on trying.
+	barrenMisses = 64
+	barrenProbes = 16
 )
 
 // fetch is one call of Fetch.
@@ -93,7 +98,7 @@ func (f *fetch) run() (err error) {
 		if f.misses.Load() != 0 {
 			f.misses.Store(0)
 		}
-	} else if !f.hot && f.misses.Load() < coldMisses {
+	} else if !f.hot && f.misses.Load() < barrenMisses {
 		f.misses.Add(1)
 	}
 	pending := f.pending()
@@ -148,7 +153,10 @@ func (f *fetch) throughRedis() error {
 // trip, since asking for the lease returns an entry just as well.
 func (f *fetch) worthReading(round int) bool {
 	empty := f.hot && round < maxRounds-1 || round == 0 && f.misses.Load() >= coldMisses
-	return !empty || f.keys.Full() || f.flights.unwatched(f.ids)
+	if empty && f.keys.Full() {
+		empty = !f.hot && f.misses.Load() >= barrenMisses && rand.IntN(barrenProbes) != 0
+	}
+	return !empty || f.flights.unwatched(f.ids)
 }
 
 // await waits for other callers' flights. It returns None when the slots are worth reading again.
