@@ -19,7 +19,6 @@ func TestHotRowsArePromotedAndOftenWrittenOnesAreNot(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 3)
 	n := w.node(config{DeleteDelay: -1})
-	n.promote(1, 0)
 	for number := range int64(30) {
 		n.write(2, number)
 		for range 5 {
@@ -28,6 +27,7 @@ func TestHotRowsArePromotedAndOftenWrittenOnesAreNot(t *testing.T) {
 	}
 	equal(t, "holders of it", len(w.keys(":2|holders")), 0)
 
+	n.promote(1, 0)
 	var hot []cacheplugin.HotKey
 	eventually(t, "the hotter row was listed first", func() bool {
 		n.want(1, 0)
