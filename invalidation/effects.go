@@ -139,7 +139,7 @@ type planner struct {
 	// conn is the write's own connection, in a transaction. It is nil if we may not query it.
 	conn     rowset.Querier
 	gapLocks bool
-	// alone is set if the transaction is our own, so that the application cannot use conn meanwhile.
+	// alone is set if the application cannot use conn between the write and its follow-up.
 	alone bool
 }
 

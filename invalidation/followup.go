@@ -44,14 +44,16 @@ func (tx *Tx) followUpLocked(ctx context.Context, mayQuery bool) error {
 func (tx *Tx) BeforeRead(ctx context.Context, statements []*statement.Statement) error {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
-	// A read of a table replaces what the write left in the session, and leaves its own FOUND_ROWS().
-	due := func(s *statement.Statement) bool {
-		return s.Rewinds || len(s.Tables) > 0 && !tx.invalidator.mayAsk(ctx, statements)
-	}
-	if tx.waiting.after == nil || tx.waiting.result != nil && !slices.ContainsFunc(statements, due) {
+	if tx.waiting.after == nil {
 		return nil
 	}
-	return tx.followUpLocked(ctx, !tx.invalidator.mayAsk(ctx, statements))
+	asks := tx.invalidator.mayAsk(ctx, statements)
+	// A read of a table replaces what the write left in the session, and leaves its own FOUND_ROWS().
+	due := func(s *statement.Statement) bool { return s.Rewinds || len(s.Tables) > 0 && !asks }
+	if tx.waiting.result != nil && !slices.ContainsFunc(statements, due) {
+		return nil
+	}
+	return tx.followUpLocked(ctx, !asks)
 }
 
 // Unwatch says that the connection may be in use without our knowing. No moment is then safe for a

@@ -63,7 +63,7 @@ func (s *script) run(ctx context.Context, lane *lane, calls []call, allowance ti
 	}
 	var again []redis.Cmder
 	for i, c := range calls {
-		if unknownScript(executions[i].merged.command.Err()) {
+		if err := executions[i].merged.command.Err(); err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
 			command := redis.NewSliceCmd(ctx, append(call{"eval", s.source}, c[2:]...)...)
 			executions[i], again = execution{script: s, merged: &merged{command: command}}, append(again, command)
 		}
@@ -82,8 +82,6 @@ func (s *script) run(ctx context.Context, lane *lane, calls []call, allowance ti
 	}
 	return replies, nil
 }
-
-func unknownScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
 
 // reply is a script's array, read from the front. Past its end it yields zero values.
 type reply []any
