@@ -36,7 +36,10 @@ var denials = map[uint16]bool{
 	protocol.ER_DBACCESS_DENIED_ERROR: true, protocol.ER_ACCESS_DENIED_ERROR: true, protocol.ER_BAD_DB_ERROR: true,
 	protocol.ER_HOST_NOT_PRIVILEGED: true, protocol.ER_TABLEACCESS_DENIED_ERROR: true,
 	protocol.ER_SPECIFIC_ACCESS_DENIED_ERROR: true, protocol.ER_ACCESS_DENIED_NO_PASSWORD_ERROR: true,
+	protocol.ER_PLUGIN_IS_NOT_LOADED: true, protocol.ER_MUST_CHANGE_PASSWORD: true, protocol.ER_MUST_CHANGE_PASSWORD_LOGIN: true,
+	3118: true, // ER_ACCOUNT_HAS_BEEN_LOCKED
 	3159: true, // ER_SECURE_TRANSPORT_REQUIRED
+	4151: true, // MariaDB's ER_ACCOUNT_HAS_BEEN_LOCKED
 }
 
 // A refusal is a failure that an operator has to put right.
@@ -97,6 +100,9 @@ func dial(ctx context.Context, config *mysql.Config) (*link, error) {
 		config = config.Clone()
 		config.TLS = nil
 		return dial(ctx, config)
+	}
+	if fromServer, ok := errors.AsType[*protocol.MyError](err); ok && fromServer.Code == protocol.ER_PLUGIN_IS_NOT_LOADED {
+		err = fmt.Errorf("%w, which MySQL 8.4 can also say if there is no user '%s'", err, config.User)
 	}
 	var untrusted *tls.CertificateVerificationError
 	var unknown net.UnknownNetworkError

@@ -1,6 +1,8 @@
 package daemon_test
 
 import (
+	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -10,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9"
@@ -39,8 +42,10 @@ func TestProgram(t *testing.T) {
 // want runs a command to its end, and checks its success and its output.
 func (p program) want(t *testing.T, success bool, text string, args ...string) string {
 	t.Helper()
-	output, err := exec.CommandContext(t.Context(), string(p), args...).CombinedOutput()
-	if (err == nil) != success || !contains(string(output), text) || contains(string(output), "s3cret") {
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, string(p), args...).CombinedOutput()
+	if (err == nil) != success || ctx.Err() != nil || !contains(string(output), text) || contains(string(output), "s3cret") {
 		t.Errorf("%q: got %v, want success %t and %q without the password, in:\n%s", args, err, success, text, output)
 	}
 	return string(output)
@@ -122,7 +127,10 @@ func (p program) flags(t *testing.T) {
 	p.want(t, true, "CACHEPLUGIND_MYSQL", "run", "--help")
 	p.want(t, false, "--mysql", "run", url)
 	p.want(t, false, "names no database", "run", "--mysql=a:s3cret@tcp("+w.MySQL.Addr()+")/", url)
-	p.want(t, false, "Access denied", "run", "--listen=off", "--mysql=nobody:s3cret@tcp("+w.MySQL.Addr()+")/shop", url)
+	// For each unknown name, MySQL picks one of its ways to authenticate at random, and they fail differently.
+	for i := range 15 {
+		p.want(t, false, "user 'nobody", "run", "--listen=off", fmt.Sprintf("--mysql=nobody%d:s3cret@tcp(%s)/shop", i, w.MySQL.Addr()), url)
+	}
 	p.want(t, false, "not a URL", "run", "--listen=off", dsn, "--redis=redis://a:s3cret%@"+w.Redis.Addr())
 	p.want(t, false, "braces", "run", "--listen=off", dsn, url, "--prefix={a}")
 	config := plain
@@ -159,6 +167,11 @@ func (p program) account(t *testing.T) {
 			w.Exec(fix)
 		}
 	}
+	w.Exec("ALTER USER daemon@'127.0.0.1' ACCOUNT LOCK")
+	p.want(t, false, "is locked", with("run", "--listen=off")...)
+	w.Exec("ALTER USER daemon@'127.0.0.1' PASSWORD EXPIRE ACCOUNT UNLOCK")
+	p.want(t, false, "ERROR 18", with("run", "--listen=off")...) // 1820 or 1862
+	w.Exec("ALTER USER daemon@'127.0.0.1' IDENTIFIED BY 's3cret'")
 	p.want(t, true, "maxmemory-policy", with("check")...)
 	p.run(t, dsn, url, authorities...).invalidates(w)
 	w.warm(other1)
