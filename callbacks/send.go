@@ -182,10 +182,11 @@ func (r *route) write(ctx context.Context, cache *engine.Pool, text *engine.Text
 	w := invalidation.Write{Statements: text.Statements, Args: args, Target: newTarget(r.target, run)}
 	switch db, prepared := r.db, r.prepared; r.place {
 	case inOurTx:
-		w.Tx = r.tx.tracker(cache)
+		w.Tx, w.Pooled = r.tx.tracker(cache), true
 	case inOtherTx:
 		w.InOtherTx, w.Last = true, r.last
 	case onPool:
+		w.Pooled = true
 		w.Begin = func(ctx context.Context) (invalidation.Target, invalidation.Ender, error) {
 			tx, err := db.BeginTx(ctx, nil)
 			if prepared != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/internal/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/source"
 	"github.com/cacheplugin/cacheplugin/internal/statement"
@@ -18,6 +19,8 @@ type effects struct {
 	Set
 	// written has the catalog under which each table's first write was planned.
 	written map[statement.Name]*catalog.Catalog
+	// spare is for store.Invalidation.
+	spare string
 }
 
 func (e *effects) empty() bool { return e.Empty() && len(e.written) == 0 }
@@ -141,6 +144,8 @@ type planner struct {
 	gapLocks bool
 	// alone is set if the application cannot use conn between the write and its follow-up.
 	alone bool
+	// onlyRow is set by write for an UPDATE that names one row by its key.
+	onlyRow rowkey.ID
 }
 
 // afterRun adds the effects that are known only once a statement has succeeded. If it fails, all

@@ -40,6 +40,9 @@ type Write struct {
 	Target     Target
 	// Last is set for a write InOtherTx if the application sends nothing more before that ends.
 	Last bool
+	// Pooled is set if the connection goes back to its pool when the write's transaction ends, so that
+	// the application cannot ask it about the last statement.
+	Pooled bool
 
 	// At most one of the following is set. With none, the connection is in an unknown state.
 
@@ -197,7 +200,7 @@ func (v *Invalidator) settle(ctx context.Context, e *effects, fence store.Fence)
 			}
 		}
 		request := v.request(&e.Set, schema)
-		request.Fence = fence
+		request.Fence, request.Spare = fence, e.spare
 		outdated, err := v.send(ctx, request)
 		if err != nil || !outdated || !planned || e.schema || e.everything {
 			return err

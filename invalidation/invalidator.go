@@ -24,6 +24,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/internal/background"
 	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/source"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
 	"github.com/cacheplugin/cacheplugin/internal/store"
@@ -47,6 +48,8 @@ type Options struct {
 	Strict bool
 	// Committed, if set, is given the rows of each commit that succeeded, before it returns.
 	Committed func(ctx context.Context, rows map[string][]rowkey.ID)
+	// Handover, if set, is asked about a row that the transaction on conn has updated. It may return nil.
+	Handover func(table string, id rowkey.ID, conn rowset.Querier) Handover
 }
 
 // Invalidator invalidates the writes of one pool.

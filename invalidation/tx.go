@@ -20,6 +20,7 @@ type Tx struct {
 	mu      sync.Mutex
 	pending effects
 	waiting followUp
+	updated updatedRow
 	// unwatched is set if statements may run that we are not told of.
 	unwatched bool
 	// ended is set once the server may have left the transaction, so that writes commit by themselves.
@@ -78,8 +79,9 @@ func (tx *Tx) run(ctx context.Context, w Write, mayQuery bool) (err error) {
 	}
 	// A statement that fails is rolled back, or else loses its connection and so its transaction.
 	result, err := w.Target.Run(ctx)
-	if err == nil && after != nil {
+	if err == nil {
 		tx.waiting = followUp{p, after, result}
+		tx.noteUpdate(p, w, result)
 	}
 	return err
 }
@@ -102,8 +104,9 @@ func (tx *Tx) Commit(ctx context.Context, ender Ender) error {
 	defer tx.mu.Unlock()
 	err := tx.followUpLocked(ctx, true)
 	written, v := tx.pending.Set, tx.invalidator
+	var commit func() error
 	if err == nil {
-		err = tx.flush(ctx)
+		commit, err = tx.prepare(ctx, ender)
 	}
 	if err != nil {
 		tx.pending = effects{}
@@ -111,7 +114,7 @@ func (tx *Tx) Commit(ctx context.Context, ender Ender) error {
 		return err
 	}
 	invalidated := time.Now()
-	if err := ender.Commit(); err != nil {
+	if err := commit(); err != nil {
 		return err
 	}
 	// The second delete is meant to follow the commit, so a slow one has it timed anew.

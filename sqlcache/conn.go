@@ -15,6 +15,8 @@ type conn struct {
 	pool *engine.Pool
 	// writes is set during a transaction.
 	writes *invalidation.Tx
+	// pooled is set if that transaction was not begun on a sql.Conn.
+	pooled bool
 	// unsure is set from a CALL or the like until the next checkout: it may have begun a transaction.
 	unsure bool
 }
@@ -68,6 +70,7 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 		return nil, err
 	}
 	c.writes = c.pool.Invalidator.Begin(&sql.TxOptions{Isolation: sql.IsolationLevel(options.Isolation)})
+	c.pooled = !held()
 	return &transaction{conn: c, ctx: ctx, inner: inner, writes: c.writes}, nil
 }
 

@@ -123,12 +123,13 @@ func TestHotRowStaysAHitWhenRedisIsFull(t *testing.T) {
 func TestSecondDeleteReachesAReloadedCopy(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1)
-	n := w.node(config{DeleteDelay: lease / 2})
+	c := config{DeleteDelay: lease / 2}
+	writer, n := w.node(c), w.node(c)
 	number := int64(0)
 	eventually(t, "the reloaded row was held", func() bool {
 		n.heat(number)
 		number++
-		n.write(1, number)
+		writer.write(1, number)
 		return n.want(1, number) == cacheplugin.Database && n.want(1, number) == cacheplugin.Local
 	})
 	w.Exec("UPDATE items SET n = -5") // as if the fill had come from a replica that lagged

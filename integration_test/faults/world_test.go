@@ -39,6 +39,9 @@ type world struct {
 	beforeLookup atomic.Pointer[func()]
 	// afterLookup, if set, runs on the same goroutine when the answer has arrived.
 	afterLookup atomic.Pointer[func()]
+	// beforeCommit and afterCommit, if set, run once around the next COMMIT that follows a lookup on its
+	// connection. An error is the connection's.
+	beforeCommit, afterCommit atomic.Pointer[func() error]
 }
 
 func newWorld(t *testing.T, rows int) *world {
@@ -90,8 +93,9 @@ func (w *world) linked(c config) (node, *testserver.Proxy) {
 type tappedConn struct {
 	net.Conn
 	world *world
-	// asked is set from a lookup until its answer.
-	asked bool
+	// asked is set from a lookup until its answer, and committing likewise.
+	asked, committing bool
+	lookedUpLast      bool
 }
 
 func (c *tappedConn) Read(buffer []byte) (int, error) {
@@ -99,12 +103,30 @@ func (c *tappedConn) Read(buffer []byte) (int, error) {
 	if hook := c.world.afterLookup.Load(); hook != nil && c.asked {
 		(*hook)()
 	}
-	c.asked = false
+	if c.committing && err == nil {
+		if err = takeAndRun(&c.world.afterCommit); err != nil {
+			n = 0
+		}
+	}
+	c.asked, c.committing = false, false
 	return n, err
 }
 
+func takeAndRun(hook *atomic.Pointer[func() error]) error {
+	if run := hook.Swap(nil); run != nil {
+		return (*run)()
+	}
+	return nil
+}
+
 func (c *tappedConn) Write(packet []byte) (int, error) {
-	if bytes.Contains(packet, []byte("SELECT * FROM ")) && bytes.Contains(packet, []byte("`items`")) && bytes.Contains(packet, []byte("`id`")) {
+	if c.committing = c.lookedUpLast && bytes.HasSuffix(packet, []byte("COMMIT")); c.committing {
+		if err := takeAndRun(&c.world.beforeCommit); err != nil {
+			return 0, err
+		}
+	}
+	c.lookedUpLast = bytes.Contains(packet, []byte("SELECT * FROM ")) && bytes.Contains(packet, []byte("`items`")) && bytes.Contains(packet, []byte("`id`"))
+	if c.lookedUpLast {
 		c.world.lookups.Add(1)
 		c.asked = true
 		if hook := c.world.beforeLookup.Load(); hook != nil {

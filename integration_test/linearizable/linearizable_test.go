@@ -32,7 +32,9 @@ const (
 	// that the victim is sure to hold it.
 	busyRows = 2
 	quietRow = busyRows + 1
-	patience = 30 * time.Second
+	// crowdedRow is also written in bursts, by a process that has just read it very often.
+	crowdedRow = busyRows
+	patience   = 30 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -142,6 +144,14 @@ func (f *fleet) run() (stop func()) {
 			repeat(6*time.Millisecond, func() { f.read(f.members[i].Load(), 1+id) })
 		}
 		repeat(200*time.Millisecond, func() { f.write(f.members[i].Load(), 1+rand.Int64N(busyRows)) })
+		repeat(200*time.Millisecond, func() {
+			m := f.members[i].Load()
+			_ = m.Crowd(crowdedRow) // it fails as the recorded reads do
+			for range 3 {
+				f.write(m, crowdedRow)
+				f.read(m, crowdedRow)
+			}
+		})
 	}
 	return func() { cancel(); group.Wait() }
 }

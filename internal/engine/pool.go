@@ -11,6 +11,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
 	"github.com/cacheplugin/cacheplugin/internal/readpath"
 	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/source"
 	"github.com/cacheplugin/cacheplugin/internal/statement"
 	"github.com/cacheplugin/cacheplugin/internal/store"
@@ -36,6 +37,9 @@ func openPool(ctx context.Context, e *Engine, db *sql.DB) (*Pool, error) {
 	p := &Pool{Engine: e, Source: src}
 	p.Reader = lookup.NewReader(lookup.Options{Source: src, Rules: p.rules, Stats: &e.Stats, Local: e.Local, Shadow: e.Shadow})
 	p.Invalidator = invalidation.New(invalidation.Options{Source: src, Stats: &e.Stats, Delay: e.DeleteDelay, Strict: e.Strict})
+	if e.Local != nil {
+		p.Invalidator.Handover = p.handover
+	}
 	if e.anyPolicy(func(policy readpath.Policy) bool { return policy.WriteThrough }) {
 		p.Invalidator.Committed = p.writeThrough
 	}
@@ -91,6 +95,13 @@ func (e *Engine) rules(schema *source.Schema, table string) lookup.Rules {
 		}
 	}
 	return rules
+}
+
+func (p *Pool) handover(table string, id rowkey.ID, conn rowset.Querier) invalidation.Handover {
+	if h := p.Reader.Handover(table, id, conn); h != nil {
+		return h
+	}
+	return nil
 }
 
 // writeThrough caches committed rows. The write has succeeded, so a failure only costs a miss.

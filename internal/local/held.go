@@ -44,6 +44,13 @@ func (t *Table) newCopy(id rowkey.ID, stamp store.Stamp) *held {
 	return &held{key: key{t, id}, stamp: stamp, era: era, promoted: time.Since(t.tier.start)}
 }
 
+// next returns a copy to take this one's place, with its history but without its entry or its lease.
+func (h *held) next() *held {
+	next := &held{key: h.key, stamp: h.stamp, era: h.era, promoted: h.promoted, earlier: h.earlier}
+	next.reads.Store(h.reads.Load())
+	return next
+}
+
 // take copies an entry, unless it is too large. Side by side, the parts cost a read one cache miss,
 // and keep nothing else alive.
 func (h *held) take(entry *store.Entry) bool {

@@ -93,7 +93,7 @@ func (t *Table) Get(id rowkey.ID, stamp store.Stamp, now time.Time) (_ *store.En
 		t.tier.ask(h)
 	}
 	sampled := h.countRead()
-	if left <= 0 {
+	if left <= 0 || h.isPlace() {
 		return nil, h.isPlace()
 	}
 	if sampled {
@@ -187,7 +187,9 @@ func (t *Tier) Revoke(r store.Revocation) {
 	for _, id := range r.IDs {
 		// Under the entry's lock, so that Place.Fill either sees this or has put its copy there.
 		t.copies.ComputeIfPresent(key{table, id}, func(h *held) (*held, otter.ComputeOp) {
-			h.revoked.Store(true)
+			if r.Spare == "" || r.Spare != h.entry.Version {
+				h.revoked.Store(true)
+			}
 			return h, otter.CancelOp
 		})
 	}

@@ -41,11 +41,10 @@ func (p *Place) Fill(entry store.Entry, asked time.Time, granted time.Duration) 
 	if !p.Open() || entry.Kind != store.Present || granted <= 0 {
 		return false
 	}
-	tier, h := p.table.tier, &held{key: p.key, stamp: p.stamp, era: p.era, promoted: p.promoted, earlier: p.earlier}
+	tier, h := p.table.tier, p.next()
 	if !h.take(&entry) {
 		return false
 	}
-	h.reads.Store(p.reads.Load())
 	h.grant(asked.Sub(tier.start), granted)
 	tier.copies.ComputeIfPresent(h.key, func(current *held) (*held, otter.ComputeOp) {
 		if filled = current == p.held && p.valid(); filled {

@@ -34,10 +34,7 @@ func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.
 	if !fill {
 		return o.query(ctx, ids, "")
 	}
-	lock := " FOR SHARE"
-	if o.table.mariaDB {
-		lock = " LOCK IN SHARE MODE"
-	}
+	lock := o.table.shareLock()
 	values, err := o.query(ctx, ids, lock+" NOWAIT")
 	if !rowset.Locked(err) || len(ids) == 1 || o.table.rules.Overlay != nil {
 		return values, err
@@ -50,6 +47,13 @@ func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.
 		}
 	}
 	return values, err
+}
+
+func (t *table) shareLock() string {
+	if t.mariaDB {
+		return " LOCK IN SHARE MODE"
+	}
+	return " FOR SHARE"
 }
 
 func (o *origin) query(ctx context.Context, ids []rowkey.ID, lock string) ([]store.Value, error) {

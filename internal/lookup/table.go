@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
 
@@ -37,6 +38,8 @@ type table struct {
 	visible columns
 	// text and binary are the same unless a column's value depends on the protocol.
 	text, binary *view
+	// described is set once they are, for those who cannot wait for that.
+	described atomic.Bool
 
 	mu          sync.Mutex
 	projections map[string]*Projection
@@ -110,6 +113,7 @@ func (t *table) describe(ctx context.Context, conn rowset.Querier) error {
 	if t.binary = t.text; slices.ContainsFunc(t.visible, func(c *catalog.Column) bool { return c.Rounded }) {
 		t.binary = t.newView(true)
 	}
+	t.described.Store(true)
 	return nil
 }
 

@@ -72,7 +72,7 @@ func NewArea(options Options) *Area {
 	if options.Policy.DisableLocal {
 		options.Local = nil
 	}
-	return &Area{Options: options}
+	return &Area{Options: options, flights: flights{byRow: map[rowkey.ID]seat{}}}
 }
 
 func (a *Area) bind(state *trust.State) *binding {

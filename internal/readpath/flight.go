@@ -59,9 +59,6 @@ func (fs *flights) unwatched(ids []rowkey.ID) bool {
 func (fs *flights) join(f *fetch, pending rows, observed time.Time) (own *flight, led rows, others []*flight) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if fs.byRow == nil {
-		fs.byRow = map[rowkey.ID]seat{}
-	}
 	for _, row := range pending {
 		id := f.ids[row]
 		if s, ok := fs.byRow[id]; ok && (s.lease == "" || s.place.Open() || s.lease == f.entries[row].Version || observed.Before(s.since)) {
@@ -71,13 +68,28 @@ func (fs *flights) join(f *fetch, pending rows, observed time.Time) (own *flight
 			continue
 		}
 		if own == nil {
-			own = &flight{flights: fs, landed: make(chan struct{})}
-			own.retain()
+			own = fs.start()
 		}
 		own.ids, led = append(own.ids, id), append(led, row)
 		fs.byRow[id] = seat{flight: own}
 	}
 	return own, led, others
+}
+
+// seize returns a new flight for a row, which its readers wait for in place of any other.
+func (fs *flights) seize(id rowkey.ID) *flight {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	own := fs.start()
+	own.ids, fs.byRow[id] = []rowkey.ID{id}, seat{flight: own}
+	return own
+}
+
+// start returns a flight that has one user and no rows.
+func (fs *flights) start() *flight {
+	own := &flight{flights: fs, landed: make(chan struct{})}
+	own.retain()
+	return own
 }
 
 // leased records the leases that a flight was told of.

@@ -12,7 +12,7 @@ import (
 // An instance may answer from a local copy for as long as Hold has granted, counted from before it
 // asked. A writer learns of the holders from Invalidate, and does not commit until each has answered
 // its revocation or its grant has run out. Messages only shorten that wait: if all were lost, no
-// read would be stale.
+// read would be stale. A holder stays listed until its grant ends, whatever it has been told.
 
 var holdScript = newScript("holder", "hold")
 
@@ -58,6 +58,8 @@ type Revocation struct {
 	Table     string      `json:"t"`
 	Scope     Scope       `json:"s,omitempty"`
 	IDs       []rowkey.ID `json:"i,omitempty"`
+	// Spare is Invalidation.Spare, which is not sent to other instances.
+	Spare string `json:"-"`
 }
 
 // Holders are the instances that may have local copies of what an invalidation covered.

@@ -60,6 +60,8 @@ type Invalidation struct {
 	Fence Fence
 	// EveryBucket applies the fence to whole tables, not only to the buckets of the IDs.
 	EveryBucket bool
+	// Spare is the version of a local copy of this instance's, which the caller will end before it commits.
+	Spare string
 }
 
 // Receipt is what remains to be done after an invalidation.
@@ -92,7 +94,7 @@ func (n *Namespace) Invalidate(ctx context.Context, in Invalidation) (Receipt, e
 		for _, g := range groups {
 			c := invalidateScript.call(t.shards[g.bucket].key, int(change.Scope), in.SchemaChanged,
 				in.Delay.Milliseconds(), in.Fence.owner, in.Fence.Life.Milliseconds(), n.lossWait())
-			revocation := Revocation{Namespace: n.identity, Table: change.Table, Scope: change.Scope}
+			revocation := Revocation{Namespace: n.identity, Table: change.Table, Scope: change.Scope, Spare: in.Spare}
 			for _, row := range g.rows {
 				c = append(c, string(change.IDs[row]))
 				revocation.IDs = append(revocation.IDs, change.IDs[row])

@@ -102,6 +102,9 @@ func (p *Process) Read(id int64) (reading Reading, err error) {
 	return reading, err
 }
 
+// Crowd looks up an item for a few milliseconds, so that the process's next update of it is a handover.
+func (p *Process) Crowd(id int64) error { return p.client.Call("service.Crowd", id, new(bool)) }
+
 // Write sets an item's number.
 func (p *Process) Write(id, n int64) error {
 	return p.client.Call("service.Write", Item{ID: id, N: n}, new(bool))
@@ -162,6 +165,13 @@ func (s *service) Open(o Opening, _ *bool) error {
 
 func (s *service) Read(id int64, reading *Reading) (err error) {
 	*reading, err = Read(context.Background(), s.db, id)
+	return err
+}
+
+func (s *service) Crowd(id int64, _ *bool) (err error) {
+	for began := time.Now(); err == nil && time.Since(began) < 10*time.Millisecond; {
+		_, err = Read(context.Background(), s.db, id)
+	}
 	return err
 }
 
