@@ -56,6 +56,9 @@ type transaction struct {
 	options *sql.TxOptions
 	// byHand is set once the application has a statement that it can run without our knowing.
 	byHand atomic.Bool
+	// sending is shared by reads until their outcome is noted. Commit holds it alone, so that none can
+	// come between its own queries and the COMMIT.
+	sending sync.RWMutex
 
 	mu     sync.Mutex
 	writes *invalidation.Tx // nil until needed, since the pool may be a replica's
@@ -64,17 +67,21 @@ type transaction struct {
 	ended error
 }
 
-// watch takes note of a read's outcome. A nil transaction does nothing.
-func (t *transaction) watch(rows *sql.Rows, err error) {
+// watch sends a read and takes note of its outcome. A nil transaction only sends it.
+func (t *transaction) watch(send func() (*sql.Rows, error)) (*sql.Rows, error) {
 	if t == nil {
-		return
+		return send()
 	}
+	t.sending.RLock()
+	defer t.sending.RUnlock()
+	rows, err := send()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ended = t.endedLocked(); rowset.EndsTransaction(err) {
 		t.ended = err
 	}
 	t.rows = cmp.Or(rows, t.rows)
+	return rows, err
 }
 
 // endedLocked returns the error by which a read may have ended the transaction, if there was one.
@@ -129,8 +136,11 @@ func (t *transaction) reading() bool {
 func (t *transaction) GetDBConn() (*sql.DB, error) { return t.pool.DB, nil }
 
 func (t *transaction) Commit() error {
+	t.sending.Lock()
+	defer t.sending.Unlock()
+	reading := t.reading() // first, so that the tracker learns how rows that have just closed ended
 	if writes := t.tracker(t.pool.front.engine.Attached(t.pool.DB)); writes != nil {
-		if t.reading() {
+		if reading {
 			writes.Unwatch()
 		}
 		return writes.Commit(t.ctx, t.Tx)

@@ -33,12 +33,14 @@ func (r *route) ExecContext(ctx context.Context, query string, args ...any) (sql
 	if err != nil {
 		return nil, err
 	}
+	var result sql.Result
 	if cache == nil {
-		result, err := r.target.ExecContext(ctx, query, args...)
-		r.tx.watch(nil, err)
+		_, err = r.tx.watch(func() (_ *sql.Rows, err error) {
+			result, err = r.target.ExecContext(ctx, query, args...)
+			return nil, err
+		})
 		return result, err
 	}
-	var result sql.Result
 	err = r.write(ctx, cache, text, args, func(ctx context.Context, conn gorm.ConnPool) (_ sql.Result, err error) {
 		result, err = conn.ExecContext(ctx, query, args...)
 		return result, err
@@ -67,8 +69,11 @@ func (r *route) QueryRowContext(ctx context.Context, query string, args ...any) 
 	if set := answer.set(); set != nil {
 		return r.front.engine.Replayer.Row(set, nil)
 	}
-	row := r.target.QueryRowContext(ctx, query, args...)
-	r.tx.watch(hidden[sql.Rows](row, "rows"), row.Err())
+	var row *sql.Row
+	_, _ = r.tx.watch(func() (*sql.Rows, error) { // the row has both
+		row = r.target.QueryRowContext(ctx, query, args...)
+		return hidden[sql.Rows](row, "rows"), row.Err()
+	})
 	return row
 }
 
@@ -112,9 +117,7 @@ func (r *route) rows(ctx context.Context, a answer, args []any) (*sql.Rows, erro
 	if set := a.set(); set != nil {
 		return r.front.engine.Replayer.Rows(set)
 	}
-	rows, err := r.target.QueryContext(ctx, a.query, args...)
-	r.tx.watch(rows, err)
-	return rows, err
+	return r.tx.watch(func() (*sql.Rows, error) { return r.target.QueryContext(ctx, a.query, args...) })
 }
 
 // scan fills a statement's destination as GORM's own query callback does.

@@ -44,7 +44,7 @@ func (tx *Tx) followUpLocked(ctx context.Context, mayQuery bool) error {
 func (tx *Tx) BeforeRead(ctx context.Context, statements []*statement.Statement) error {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
-	if tx.waiting.after == nil {
+	if tx.updated = (updatedRow{}); tx.waiting.after == nil {
 		return nil
 	}
 	asks := tx.invalidator.mayAsk(ctx, statements)

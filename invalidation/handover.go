@@ -20,14 +20,15 @@ type Handover interface {
 	Commit(life time.Duration, commit func() error) error
 }
 
-// updatedRow is a row that a transaction has updated by its key, and so has locked.
+// updatedRow is a row that a transaction's latest statement has updated by its key, and so has locked.
+// Any later statement forgets it, since a ROLLBACK TO can give up the lock.
 type updatedRow struct {
 	table string
 	id    rowkey.ID
 	conn  rowset.Querier
 }
 
-// noteUpdate remembers a row for a handover. Only one is kept, which bounds a commit's extra queries.
+// noteUpdate remembers a row for a handover.
 func (tx *Tx) noteUpdate(p *planner, w Write, result sql.Result) {
 	if p.onlyRow == "" || result == nil || !w.Pooled {
 		return
@@ -57,9 +58,12 @@ func (tx *Tx) prepare(ctx context.Context, ender Ender) (commit func() error, er
 	flushed := make(chan error, 1)
 	go func() { flushed <- tx.flush(ctx) }()
 	err = h.Read(ctx)
-	if flushErr := <-flushed; flushErr != nil {
+	switch flushErr := <-flushed; {
+	case flushErr != nil:
 		return nil, flushErr
-	} else if rowset.EndsTransaction(err) {
+	case err != nil && ctx.Err() != nil:
+		return nil, ctx.Err()
+	case rowset.EndsTransaction(err):
 		return nil, err // after any other error, the commit is no worse off
 	}
 	life := store.Lease

@@ -39,6 +39,7 @@ func (v *Invalidator) Begin(options *sql.TxOptions) *Tx {
 func (tx *Tx) execute(ctx context.Context, w Write, commits bool) error {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
+	tx.updated = updatedRow{}
 	asks := tx.invalidator.mayAsk(ctx, w.Statements)
 	if err := tx.followUpLocked(ctx, !asks); err != nil {
 		return err

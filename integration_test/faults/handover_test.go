@@ -47,7 +47,7 @@ func TestCrowdedRowStaysInMemoryAcrossItsOwnUpdates(t *testing.T) {
 		"prepared":   func(db *gorm.DB) error { return db.Session(&gorm.Session{PrepareStmt: true}).Exec(add, 1).Error },
 		"savepoint": func(db *gorm.DB) error {
 			return db.Transaction(func(tx *gorm.DB) error {
-				return errors.Join(tx.Exec(add, 1).Error, tx.SavePoint("s").Error, tx.Exec(add, 1).Error, tx.RollbackTo("s").Error)
+				return errors.Join(tx.SavePoint("s").Error, tx.Exec(add, 1).Error, tx.RollbackTo("s").Error, tx.Exec(add, 1).Error)
 			})
 		},
 	} {

@@ -125,7 +125,7 @@ func (c *tappedConn) Write(packet []byte) (int, error) {
 			return 0, err
 		}
 	}
-	c.lookedUpLast = bytes.Contains(packet, []byte("SELECT * FROM ")) && bytes.Contains(packet, []byte("`items`")) && bytes.Contains(packet, []byte("`id`"))
+	c.lookedUpLast = bytes.Contains(packet, []byte("* FROM ")) && bytes.Contains(packet, []byte("`items`")) && bytes.Contains(packet, []byte("`id`"))
 	if c.lookedUpLast {
 		c.world.lookups.Add(1)
 		c.asked = true

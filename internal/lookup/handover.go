@@ -26,7 +26,7 @@ func (r *Reader) Handover(name string, id rowkey.ID, conn rowset.Querier) *readp
 type inWriter struct{ *origin }
 
 // Load implements readpath.Origin. A plain read could see an older snapshot, and a NOWAIT that
-// failed could end the transaction.
+// failed could end the transaction. The time limit is for MySQL's wait behind a FLUSH TABLES.
 func (o inWriter) Load(ctx context.Context, ids []rowkey.ID, _ bool) ([]store.Value, error) {
-	return o.query(ctx, ids, o.table.shareLock()+" SKIP LOCKED")
+	return o.query(ctx, "/*+ MAX_EXECUTION_TIME(50) */ ", ids, o.table.shareLock()+" SKIP LOCKED")
 }

@@ -32,15 +32,15 @@ func (o *origin) through(conn rowset.Querier) *origin {
 // exactly when a writer may have invalidated a row and not yet committed.
 func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.Value, error) {
 	if !fill {
-		return o.query(ctx, ids, "")
+		return o.query(ctx, "", ids, "")
 	}
 	lock := o.table.shareLock()
-	values, err := o.query(ctx, ids, lock+" NOWAIT")
+	values, err := o.query(ctx, "", ids, lock+" NOWAIT")
 	if !rowset.Locked(err) || len(ids) == 1 || o.table.rules.Overlay != nil {
 		return values, err
 	}
 	// One locked row need not keep the others out. But a row that is skipped looks like an absent one.
-	values, err = o.query(ctx, ids, lock+" SKIP LOCKED")
+	values, err = o.query(ctx, "", ids, lock+" SKIP LOCKED")
 	for i := range values {
 		if values[i].Kind != store.Present {
 			values[i], err = store.Value{}, readpath.ErrUnsettled
@@ -56,15 +56,15 @@ func (t *table) shareLock() string {
 	return " FOR SHARE"
 }
 
-func (o *origin) query(ctx context.Context, ids []rowkey.ID, lock string) ([]store.Value, error) {
+func (o *origin) query(ctx context.Context, hint string, ids []rowkey.ID, lock string) ([]store.Value, error) {
 	t := o.table
 	list, extra := "*", 0
 	if t.rules.Overlay != nil {
 		// Locked alike, so that the mark and the rows are of the same moment.
 		list, extra = "*, ("+t.rules.Overlay.Mark(t.def)+lock+")", 1
 	}
-	// Without the hint, a small table is scanned and every row of it locked.
-	text := "SELECT " + list + " FROM " + t.def.Quoted + " FORCE INDEX (PRIMARY) WHERE " + rowkey.Where(t.def.Key, ids) + lock
+	// Without FORCE INDEX, a small table is scanned and every row of it locked.
+	text := "SELECT " + hint + list + " FROM " + t.def.Quoted + " FORCE INDEX (PRIMARY) WHERE " + rowkey.Where(t.def.Key, ids) + lock
 	set, err := o.conn.Query(ctx, text, nil, o.binary)
 	switch {
 	case lock != "" && rowset.ServerError(err) != 0:
