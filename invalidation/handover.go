@@ -47,17 +47,17 @@ func (tx *Tx) handover() Handover {
 	return v.Handover(row.table, row.id, row.conn)
 }
 
-// prepare invalidates, and returns the function that commits.
-func (tx *Tx) prepare(ctx context.Context, ender Ender) (commit func() error, err error) {
+// prepare invalidates, and returns what is to commit.
+func (tx *Tx) prepare(ctx context.Context, ender Ender) (Ender, error) {
 	h := tx.handover()
 	if h == nil {
-		return ender.Commit, tx.flush(ctx)
+		return ender, tx.flush(ctx)
 	}
 	// Side by side, so that the row stays locked no longer for being read.
 	tx.pending.spare = h.Old()
 	flushed := make(chan error, 1)
 	go func() { flushed <- tx.flush(ctx) }()
-	err = h.Read(ctx)
+	err := h.Read(ctx)
 	switch flushErr := <-flushed; {
 	case flushErr != nil:
 		return nil, flushErr
@@ -70,5 +70,14 @@ func (tx *Tx) prepare(ctx context.Context, ender Ender) (commit func() error, er
 	if delay := tx.invalidator.Delay; delay > 0 {
 		life = delay // the second delete
 	}
-	return func() error { return h.Commit(life, ender.Commit) }, nil
+	return handingOver{ender, h, life}, nil
 }
+
+// handingOver is an Ender that commits by way of a Handover.
+type handingOver struct {
+	Ender
+	handover Handover
+	life     time.Duration
+}
+
+func (h handingOver) Commit() error { return h.handover.Commit(h.life, h.Ender.Commit) }

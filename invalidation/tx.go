@@ -105,9 +105,9 @@ func (tx *Tx) Commit(ctx context.Context, ender Ender) error {
 	defer tx.mu.Unlock()
 	err := tx.followUpLocked(ctx, true)
 	written, v := tx.pending.Set, tx.invalidator
-	var commit func() error
+	var prepared Ender
 	if err == nil {
-		commit, err = tx.prepare(ctx, ender)
+		prepared, err = tx.prepare(ctx, ender)
 	}
 	if err != nil {
 		tx.pending = effects{}
@@ -115,7 +115,7 @@ func (tx *Tx) Commit(ctx context.Context, ender Ender) error {
 		return err
 	}
 	invalidated := time.Now()
-	if err := commit(); err != nil {
+	if err := prepared.Commit(); err != nil {
 		return err
 	}
 	// The second delete is meant to follow the commit, so a slow one has it timed anew.
