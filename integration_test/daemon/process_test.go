@@ -151,7 +151,7 @@ func (p program) account(t *testing.T) {
 	server := harness.PrivateMySQL(t, "--ssl-ca="+certificates.CAFile, "--ssl-cert="+certificates.CertFile, "--ssl-key="+certificates.KeyFile)
 	w := newWorld(harness.NewOn(t, server, cache), "CREATE TRIGGER copy AFTER DELETE ON items FOR EACH ROW DELETE FROM others")
 	w.Exec("CREATE USER daemon@'127.0.0.1' IDENTIFIED BY 's3cret' REQUIRE SSL", "GRANT SELECT ON "+w.Database+".* TO daemon@'127.0.0.1'")
-	must(t, w.Client(cache.Addr()).ACLSetUser(t.Context(), "daemon", "on", ">s3cret", "~cacheplugin:*", "&cacheplugin:*", "+@all", "-@dangerous", "+info").Err())
+	must(t, w.Client(cache.Addr()).ACLSetUser(t.Context(), "daemon", "on", ">s3cret", "~cacheplugin:*", "resetchannels", "&cacheplugin:*", "+@all", "-@dangerous", "+info").Err())
 	dsn := w.DSN(func(c *mysql.Config) { c.User, c.Passwd = "daemon", "s3cret" }).FormatDSN()
 	url := "rediss://daemon:s3cret@" + cache.Addr()
 	authorities := []string{"--mysql-ca=" + certificates.CAFile, "--redis-ca=" + certificates.CAFile}
