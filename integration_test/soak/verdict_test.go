@@ -48,6 +48,8 @@ func (s *soak) judge() {
 		if len(w.lives) == 1 && *length >= longEnough {
 			s.wantFlat(w, "heap bytes", 1<<20, func(r report) uint64 { return r.Heap })
 			s.wantFlat(w, "goroutines", 2, func(r report) uint64 { return r.Goroutines })
+			// The first stall of MySQL fills the pools, and may come late.
+			s.wantFlat(w, "connections", idleConnections, func(r report) uint64 { return r.Connections })
 		}
 	}
 	s.outside.mu.Lock()

@@ -1,6 +1,7 @@
 package soak_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
@@ -40,7 +41,12 @@ type report struct {
 	Breach           string
 	Tables           map[string]cacheplugin.TableStats
 	Heap, Goroutines uint64
+	// Connections are those to MySQL. The driver's goroutine for each is left out of Goroutines.
+	Connections uint64
 }
+
+// idleConnections is the most that a worker's pool keeps.
+const idleConnections = 16
 
 // work is a worker's main function. It exits when its input ends, as it does with the parent.
 func work(encoded string) {
@@ -81,7 +87,10 @@ func work(encoded string) {
 			var memory runtime.MemStats
 			runtime.GC()
 			runtime.ReadMemStats(&memory)
-			send(report{Tables: cache.Stats(), Heap: memory.HeapAlloc, Goroutines: uint64(runtime.NumGoroutine())})
+			stacks := make([]byte, 1<<20)
+			stacks = stacks[:runtime.Stack(stacks, true)]
+			all, watchers := bytes.Count(stacks, []byte("\ncreated by ")), bytes.Count(stacks, []byte(").startWatcher in goroutine"))
+			send(report{Tables: cache.Stats(), Heap: memory.HeapAlloc, Goroutines: uint64(all - watchers), Connections: uint64(watchers)})
 		}
 	}()
 	_, err = io.Copy(io.Discard, os.Stdin)
@@ -97,7 +106,7 @@ func (j job) open(cache *cacheplugin.Cache) front {
 		exitAt(err)
 	}
 	pool := sql.OpenDB(connector)
-	pool.SetMaxIdleConns(16)
+	pool.SetMaxIdleConns(idleConnections)
 	if j.PlainSQL {
 		return sqlFront{pool}
 	}
