@@ -56,8 +56,8 @@ type transaction struct {
 	options *sql.TxOptions
 	// byHand is set once the application has a statement that it can run without our knowing.
 	byHand atomic.Bool
-	// sending is shared by reads until their outcome is noted. Commit holds it alone, so that none can
-	// come between its own queries and the COMMIT.
+	// sending is shared by reads until their outcome is noted. Commit sends queries of its own only
+	// if it holds this alone, so that no read can come between them and the COMMIT.
 	sending sync.RWMutex
 
 	mu     sync.Mutex
@@ -136,9 +136,12 @@ func (t *transaction) reading() bool {
 func (t *transaction) GetDBConn() (*sql.DB, error) { return t.pool.DB, nil }
 
 func (t *transaction) Commit() error {
-	t.sending.Lock()
-	defer t.sending.Unlock()
-	reading := t.reading() // first, so that the tracker learns how rows that have just closed ended
+	// A read is not waited for: it may itself be waiting for a prepare that needs this connection.
+	alone := t.sending.TryLock()
+	if alone {
+		defer t.sending.Unlock()
+	}
+	reading := !alone || t.reading() // first, so that the tracker learns how rows that have just closed ended
 	if writes := t.tracker(t.pool.front.engine.Attached(t.pool.DB)); writes != nil {
 		if reading {
 			writes.Unwatch()

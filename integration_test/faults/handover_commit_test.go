@@ -55,6 +55,31 @@ func TestCommitWhileAReadIsOnItsWay(t *testing.T) {
 	}
 }
 
+// The read waits for another caller's prepare of its text, which waits for the transaction's connection.
+func TestCommitDoesNotWaitForAReadThatCannotStart(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	n := node{w.Instance(harness.Setup{GORM: gorm.Config{PrepareStmt: true}}), t}
+	pool, err := n.DB.DB()
+	harness.Must(t, err)
+	pool.SetMaxOpenConns(1)
+	tx := n.Begin()
+	harness.Must(t, remote.Write(tx, 1, 1))
+	count := func(db *gorm.DB) (wait func()) {
+		return together(1, func(int) { db.Model(&remote.Item{}).Count(new(int64)) })
+	}
+	waits := pool.Stats().WaitCount
+	outside := count(n.DB)
+	eventually(t, "the prepare waited", func() bool { return pool.Stats().WaitCount > waits })
+	inside := count(tx.Session(&gorm.Session{}))
+	time.Sleep(100 * time.Millisecond)
+	defer time.AfterFunc(patience, func() { tx.Session(&gorm.Session{}).Rollback() }).Stop()
+	harness.Must(t, tx.Session(&gorm.Session{}).Commit().Error)
+	outside()
+	inside()
+	n.warm(1, 1)
+}
+
 // pausing calls pause when it is first asked whether it is done: by database/sql, about to take a connection.
 type pausing struct {
 	context.Context
@@ -67,7 +92,7 @@ func (c pausing) Done() <-chan struct{} {
 }
 
 // A read that began before the update is sent late and loses a deadlock, after which a COMMIT succeeds
-// and does nothing. The slow Redis leaves room for it after the handover's query.
+// and does nothing. The frozen link leaves room for it after the handover's query.
 func TestRowOfADeadlockVictimIsNotHandedOver(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 64)
@@ -88,10 +113,9 @@ func TestRowOfADeadlockVictimIsNotHandedOver(t *testing.T) {
 	})
 	w.awaitSession("info LIKE '% FOR UPDATE'")
 
-	time.AfterFunc(10*time.Millisecond, func() { close(resume) })
-	link.SetDelay(15 * time.Millisecond)
+	link.Freeze()
+	time.AfterFunc(20*time.Millisecond, func() { close(resume); read(); link.Restore() })
 	harness.Must(t, tx.Commit().Error)
-	link.SetDelay(0)
 	read()
 	rivalDone()
 	n.promote(1, 0)
@@ -100,22 +124,28 @@ func TestRowOfADeadlockVictimIsNotHandedOver(t *testing.T) {
 // MySQL makes a query of the table wait for the flush, which waits for the report. A COMMIT does not wait.
 func TestHandoverDoesNotWaitForAFlush(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, 2)
-	n := w.node(config{DeleteDelay: -1})
-	holder := w.Plain.Begin()
-	harness.Must(t, holder.Exec("UPDATE items SET n = 1 WHERE id = 2").Error)
-	report := together(1, func(int) { harness.Must(t, w.Plain.Exec("SELECT 1 FROM items WHERE id = 2 FOR UPDATE").Error) })
-	w.awaitSession("info LIKE '% FOR UPDATE'")
-	n.crowd()
-	tx := n.Begin()
-	harness.Must(t, remote.Write(tx, 1, 1))
-	flush := together(1, func(int) { harness.Must(t, w.Plain.Exec("FLUSH LOCAL TABLES items").Error) })
-	w.awaitSession("state LIKE 'Waiting for table%'")
-	equal(t, "the commit waited", timed(func() { harness.Must(t, tx.Commit().Error) }) > patience/2, false)
-	harness.Must(t, holder.Rollback().Error)
-	report()
-	flush()
-	n.promote(1, 1)
+	for _, column := range []string{"DOUBLE", "FLOAT"} { // the second is read by a prepared statement
+		t.Run(column, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, 2)
+			w.Exec("ALTER TABLE items ADD weight " + column)
+			n := node{w.Instance(harness.Setup{Cache: config{DeleteDelay: -1}}), t}
+			holder := w.Plain.Begin()
+			harness.Must(t, holder.Exec("UPDATE items SET n = 1 WHERE id = 2").Error)
+			report := together(1, func(int) { harness.Must(t, w.Plain.Exec("SELECT 1 FROM items WHERE id = 2 FOR UPDATE").Error) })
+			w.awaitSession("info LIKE '% FOR UPDATE'")
+			n.crowd()
+			tx := n.Begin()
+			harness.Must(t, remote.Write(tx, 1, 1))
+			flush := together(1, func(int) { harness.Must(t, w.Plain.Exec("FLUSH LOCAL TABLES items").Error) })
+			w.awaitSession("state LIKE 'Waiting for table%'")
+			equal(t, "the commit waited", timed(func() { harness.Must(t, tx.Commit().Error) }) > patience/2, false)
+			harness.Must(t, holder.Rollback().Error)
+			report()
+			flush()
+			n.promote(1, 1)
+		})
+	}
 }
 
 // Rolling back to a savepoint at the start of a transaction gives up its locks.

@@ -19,7 +19,7 @@ import (
 // crowd gives item 1 the number 0 and a new copy, and reads that often enough for a handover.
 func (n node) crowd() {
 	n.t.Helper()
-	harness.Must(n.t, n.Exec("REPLACE INTO items VALUES (1, 0, '')").Error)
+	harness.Must(n.t, n.Exec("REPLACE INTO items (id, n, body) VALUES (1, 0, '')").Error)
 	for range 500 {
 		n.promote(1, 0)
 	}

@@ -19,6 +19,9 @@ func (r *Reader) Handover(name string, id rowkey.ID, conn rowset.Querier) *readp
 		return nil
 	}
 	view := t.usual()
+	if view.origin.binary { // its query is prepared first, and no time limit covers that
+		return nil
+	}
 	return view.area.Handover(id, func() readpath.Origin { return inWriter{view.origin.through(conn)} })
 }
 
