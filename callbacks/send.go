@@ -189,7 +189,6 @@ func (r *route) write(ctx context.Context, cache *engine.Pool, text *engine.Text
 	case inOtherTx:
 		w.InOtherTx, w.Last = true, r.last
 	case onPool:
-		w.Pooled = true
 		w.Begin = func(ctx context.Context) (invalidation.Target, invalidation.Ender, error) {
 			tx, err := db.BeginTx(ctx, nil)
 			if prepared != nil {

@@ -24,7 +24,8 @@ func (p *planner) change() (afterRun, error) {
 	if named {
 		var err error
 		ids, err = keys.IDs(p.args, nil)
-		if named = err == nil; len(ids) == 1 && s.Kind == statement.Update {
+		named = err == nil
+		if len(ids) == 1 && s.Kind == statement.Update {
 			p.onlyRow = ids[0]
 		}
 		// Once a prepared statement has been given a number for a string, MySQL casts the strings that

@@ -40,8 +40,8 @@ type Write struct {
 	Target     Target
 	// Last is set for a write InOtherTx if the application sends nothing more before that ends.
 	Last bool
-	// Pooled is set if the connection goes back to its pool when the write's transaction ends, so that
-	// the application cannot ask it about the last statement.
+	// Pooled is set for a write in a Tx whose connection then goes back to its pool, as Begin's does, so
+	// that the application cannot ask it about the last statement.
 	Pooled bool
 
 	// At most one of the following is set. With none, the connection is in an unknown state.

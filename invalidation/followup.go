@@ -44,7 +44,8 @@ func (tx *Tx) followUpLocked(ctx context.Context, mayQuery bool) error {
 func (tx *Tx) BeforeRead(ctx context.Context, statements []*statement.Statement) error {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
-	if tx.updated = (updatedRow{}); tx.waiting.after == nil {
+	tx.updated = updatedRow{}
+	if tx.waiting.after == nil {
 		return nil
 	}
 	asks := tx.invalidator.mayAsk(ctx, statements)

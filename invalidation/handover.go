@@ -30,7 +30,7 @@ type updatedRow struct {
 
 // noteUpdate remembers a row for a handover.
 func (tx *Tx) noteUpdate(p *planner, w Write, result sql.Result) {
-	if p.onlyRow == "" || result == nil || !w.Pooled {
+	if p.onlyRow == "" || result == nil || w.Begin == nil && !w.Pooled {
 		return
 	}
 	if rows, err := result.RowsAffected(); rows == 1 && err == nil {
@@ -41,7 +41,7 @@ func (tx *Tx) noteUpdate(p *planner, w Write, result sql.Result) {
 // handover returns nil if there is none to make, or the connection may not be queried.
 func (tx *Tx) handover() Handover {
 	v, row := tx.invalidator, tx.updated
-	if v.Handover == nil || row.conn == nil || tx.unwatched || tx.ended || v.Source.Tainted() || tx.pending.retires(row.table) {
+	if v.Handover == nil || row.conn == nil || tx.unwatched || tx.ended || v.Source.Tainted() || tx.pending.Covers(row.table, false) {
 		return nil
 	}
 	return v.Handover(row.table, row.id, row.conn)

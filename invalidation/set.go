@@ -89,11 +89,6 @@ func (s *Set) SchemaChanged() { s.schema = true }
 // Empty reports whether there is nothing to invalidate.
 func (s *Set) Empty() bool { return !s.everything && !s.schema && len(s.tables) == 0 }
 
-func (s *Set) retires(table string) bool {
-	t := s.tables[table]
-	return s.everything || t != nil && t.scope == store.WholeTable
-}
-
 // Rows returns the rows that the set names one by one, by table.
 func (s *Set) Rows() map[string][]rowkey.ID {
 	rows := map[string][]rowkey.ID{}

@@ -25,11 +25,10 @@ type write struct {
 
 func (w *write) execute(ctx context.Context) error {
 	c := w.conn
-	request := invalidation.Write{Statements: w.text.Statements, Args: valuesOf(w.args), Target: w, Tx: c.writes}
+	request := invalidation.Write{Statements: w.text.Statements, Args: valuesOf(w.args), Target: w, Tx: c.writes, Pooled: c.writes != nil && c.pooled}
 	if c.writes == nil && !c.unsure && (w.stmt == nil || !w.stmt.held) && !held() {
 		request.Begin = w.begin
 	}
-	request.Pooled = request.Begin != nil || c.writes != nil && c.pooled
 	c.unsure = c.unsure || slices.ContainsFunc(w.text.Statements, func(s *statement.Statement) bool { return s.Kind == statement.Unknown })
 	err := c.pool.Execute(ctx, request)
 	if errors.Is(err, driver.ErrBadConn) && (w.result != nil || w.set != nil) {
