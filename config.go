@@ -12,10 +12,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/invalidation"
+	"github.com/cacheplugin/cacheplugin/internal/stats"
 )
 
 // Config configures a Cache. Only Redis is required.
@@ -117,9 +116,9 @@ const (
 )
 
 // resolve checks a policy and fills its zero fields from parents, the nearest first.
-func (p Policy) resolve(parents ...Policy) (readpath.Policy, error) {
+func (p Policy) resolve(parents ...Policy) (cache.Policy, error) {
 	fields := reflect.ValueOf(&p).Elem()
-	for _, parent := range append(parents, Policy(readpath.DefaultPolicy())) {
+	for _, parent := range append(parents, Policy(cache.DefaultPolicy())) {
 		for i := range fields.NumField() {
 			if fields.Field(i).IsZero() {
 				fields.Field(i).Set(reflect.ValueOf(parent).Field(i))
@@ -127,7 +126,7 @@ func (p Policy) resolve(parents ...Policy) (readpath.Policy, error) {
 		}
 	}
 	p.AbsentTTL = min(p.AbsentTTL, p.TTL)
-	return readpath.Policy(p), errors.Join(
+	return cache.Policy(p), errors.Join(
 		atLeast("TTL", p.TTL, time.Millisecond), atLeast("FillWait", p.FillWait, time.Millisecond),
 		atLeast("StaleWhileRefresh", p.StaleWhileRefresh, 0), atLeast("KeepLastKnown", p.KeepLastKnown, 0),
 		atLeast("MaxAbsent", p.MaxAbsent, 1), atLeast("MaxLoads", p.MaxLoads, 1), atLeast("CompressAbove", p.CompressAbove, 1),
@@ -152,18 +151,21 @@ func between[T cmp.Ordered](field string, value, least, most T) error {
 
 func (c Config) options() (engine.Options, error) {
 	options := engine.Options{
-		Redis: c.Redis, Prefix: cmp.Or(c.Prefix, store.DefaultPrefix), RedisTimeout: cmp.Or(c.RedisTimeout, store.DefaultTimeout),
-		Tables: map[string]readpath.Policy{}, Exclude: slices.Clone(c.Exclude),
-		DeleteDelay: max(cmp.Or(c.DeleteDelay, invalidation.DefaultDelay), 0), LocalBytes: cmp.Or(c.LocalBytes, defaultLocalBytes),
-		DisableWitness: c.DisableStateTable, Strict: c.FailWritesWithoutRedis, Shadow: c.Shadow,
-		Observe: c.Observe, Logger: cmp.Or(c.Logger, slog.Default()),
+		Redis: c.Redis, Prefix: cmp.Or(c.Prefix, cache.DefaultPrefix), RedisTimeout: cmp.Or(c.RedisTimeout, cache.DefaultTimeout),
+		Tables: map[string]cache.Policy{}, Exclude: slices.Clone(c.Exclude),
+		DeleteDelay: max(cmp.Or(c.DeleteDelay, cache.DefaultDeleteDelay), 0), LocalBytes: cmp.Or(c.LocalBytes, defaultLocalBytes),
+		DisableStateTable: c.DisableStateTable, Strict: c.FailWritesWithoutRedis, Shadow: c.Shadow,
+		Logger: cmp.Or(c.Logger, slog.Default()),
 	}
 	if client := reflect.ValueOf(c.Redis); !client.IsValid() || client.Kind() == reflect.Pointer && client.IsNil() {
 		return options, errors.New("the Redis client is nil")
 	}
-	err := errors.Join(between("RedisTimeout", options.RedisTimeout, time.Millisecond, store.Lease/2), atLeast("LocalBytes", options.LocalBytes, 1))
+	err := errors.Join(between("RedisTimeout", options.RedisTimeout, time.Millisecond, cache.Lease/2), atLeast("LocalBytes", options.LocalBytes, 1))
 	if err != nil {
 		return options, err
+	}
+	if c.Observe != nil {
+		options.Observe = func(ctx context.Context, o stats.Outcome) { c.Observe(ctx, outcomeOf(o)) }
 	}
 	if c.DisableLocal {
 		options.LocalBytes = 0

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 
+	"github.com/cacheplugin/cacheplugin/callbacks"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/sqlcache"
 )
@@ -16,8 +17,11 @@ import (
 // cache's work for it, and closes inner if that is an io.Closer.
 func (c *Cache) Connector(ctx context.Context, inner driver.Connector) (driver.Connector, error) {
 	var connector driver.Connector
-	err := c.with(func(e *engine.Engine) (err error) {
-		connector, err = sqlcache.Wrap(ctx, e, inner)
+	err := c.with(func(e *engine.Engine, _ *callbacks.Front) error {
+		wrapped, err := sqlcache.Wrap(ctx, e, inner)
+		if err == nil {
+			connector = wrapped
+		}
 		return err
 	})
 	return connector, err

@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/stats"
 )
 
 // Skip is a GORM scope that sends one query, and its preloads, to the database:
@@ -25,7 +26,9 @@ func WithSkip(ctx context.Context) context.Context {
 // WithObserver returns a context whose queries tell observe how they were answered, and if not from
 // the cache, why not. It is called on the query's goroutine, before a bypassed query is sent.
 func WithObserver(ctx context.Context, observe func(Outcome)) context.Context {
-	return engine.WithControls(ctx, func(c *engine.Controls) { c.AddObserver(observe) })
+	return engine.WithControls(ctx, func(c *engine.Controls) {
+		c.AddObserver(func(o stats.Outcome) { observe(outcomeOf(o)) })
+	})
 }
 
 // WithFallback returns a context whose lookups into a *T yield a shallow copy of value when the row

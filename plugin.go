@@ -23,7 +23,6 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/callbacks"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
 // Errors that callers may want to tell apart.
@@ -31,7 +30,7 @@ var (
 	// ErrClosed is returned by whatever cannot work after Close.
 	ErrClosed = engine.ErrClosed
 	// ErrUnavailable is returned, under Config.FailWritesWithoutRedis, by a write that was not made.
-	ErrUnavailable = invalidation.ErrUnavailable
+	ErrUnavailable = engine.ErrUnavailable
 )
 
 var errNotInstalled = errors.New("cacheplugin: the cache has not been given a database: call db.Use or Connector first")
@@ -40,8 +39,10 @@ var errNotInstalled = errors.New("cacheplugin: the cache has not been given a da
 type Cache struct {
 	config Config
 
-	mu     sync.Mutex
-	engine *engine.Engine // nil until the first database
+	mu sync.Mutex
+	// engine and front are nil until the first database.
+	engine *engine.Engine
+	front  *callbacks.Front
 	// db is the first gorm.DB that the cache was installed in.
 	db     *gorm.DB
 	closed bool
@@ -54,12 +55,13 @@ func New(config Config) *Cache { return &Cache{config: config} }
 func (c *Cache) Name() string { return "cacheplugin" }
 
 // Initialize implements gorm.Plugin. It reads the database's catalog and creates the table
-// cacheplugin_state if that is missing. Redis may be down.
+// cacheplugin_state if that is missing. Redis may be down. It puts the cache under db's *sql.DB, whose
+// open connections are replaced, so that every write on that pool is seen.
 func (c *Cache) Initialize(db *gorm.DB) error {
-	return c.with(func(e *engine.Engine) error {
+	return c.with(func(_ *engine.Engine, front *callbacks.Front) error {
 		// dbresolver opens its sources and replicas with the plugins of the gorm.DB that it is in.
 		inherited := c.db != nil && db.Plugins[c.Name()] == gorm.Plugin(c)
-		err := callbacks.Install(db, e, inherited)
+		err := front.Install(db, inherited)
 		if err == nil && c.db == nil {
 			c.db = db
 		}
@@ -68,13 +70,13 @@ func (c *Cache) Initialize(db *gorm.DB) error {
 }
 
 // with gives the engine its next database, and leaves nothing running if the first one fails.
-func (c *Cache) with(attach func(*engine.Engine) error) error {
+func (c *Cache) with(attach func(*engine.Engine, *callbacks.Front) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return ErrClosed
 	}
-	e := c.engine
+	e, front := c.engine, c.front
 	if e == nil {
 		options, err := c.config.options()
 		if err == nil {
@@ -83,14 +85,15 @@ func (c *Cache) with(attach func(*engine.Engine) error) error {
 		if err != nil {
 			return fmt.Errorf("cacheplugin: bad Config: %w", err)
 		}
+		front = callbacks.New(e)
 	}
-	if err := attach(e); err != nil {
+	if err := attach(e, front); err != nil {
 		if c.engine == nil {
 			_ = e.Close() // the first error is the cause
 		}
 		return fmt.Errorf("cacheplugin: %w", err)
 	}
-	c.engine = e
+	c.engine, c.front = e, front
 	return nil
 }
 
@@ -104,7 +107,7 @@ func (c *Cache) running() *engine.Engine {
 // pool returns the cache of the database in which a table's name is looked up.
 func (c *Cache) pool(ctx context.Context, table string) (*engine.Pool, error) {
 	c.mu.Lock()
-	e, db := c.engine, c.db
+	e, front, db := c.engine, c.front, c.db
 	c.mu.Unlock()
 	switch {
 	case e == nil:
@@ -112,7 +115,7 @@ func (c *Cache) pool(ctx context.Context, table string) (*engine.Pool, error) {
 	case db == nil:
 		return e.PoolWith(ctx, table)
 	default:
-		return callbacks.PoolOf(ctx, db, e, table)
+		return front.PoolOf(ctx, db, table)
 	}
 }
 

@@ -1,53 +1,52 @@
 package cacheplugin
 
-import (
-	"time"
+import "time"
 
-	"github.com/cacheplugin/cacheplugin/internal/local"
-	"github.com/cacheplugin/cacheplugin/internal/stats"
-)
+// TableStats counts what has happened to one table on this instance. Hits and misses count keys, not queries.
+type TableStats struct {
+	// LocalHits and RedisHits count the keys answered by each tier, "not found" included.
+	LocalHits, RedisHits uint64
+	// Filtered counts those RedisHits that were the Bloom filter's answer.
+	Filtered uint64
+	// Misses counts the keys that had to be loaded.
+	Misses uint64
+	// Loads counts the queries sent for misses, and Refreshes those sent ahead of an expiry.
+	Loads, Refreshes uint64
+	// Stale counts the keys answered with their last known row because the database failed.
+	Stale uint64
+	// Bypasses counts the queries that went to the database untouched, by the name of their Reason.
+	Bypasses map[string]uint64
+	// Invalidations counts the keys invalidated by this instance.
+	Invalidations uint64
+	// Retirements counts the writes for which this instance dropped all of the table's rows.
+	Retirements uint64
+	// Audits counts the answers checked against the database, and Mismatches those that were wrong.
+	Audits, Mismatches uint64
+}
 
-// Outcome says how one query was answered: its Table, Source, Reason and Duration. Its String method
-// explains that in words, and Hit reports whether the database was spared.
-type Outcome = stats.Outcome
-
-// Source is where an answer came from. For a query with several keys it is the farthest one.
-type Source = stats.Source
-
-// The sources of an answer.
-const (
-	// Local is process memory.
-	Local = stats.Local
-	// Redis is an entry or the Bloom filter in Redis.
-	Redis = stats.Redis
-	// Database is a miss: the cache loaded the row.
-	Database = stats.Database
-	// LastKnown is an expired row, served because the database failed: see Policy.KeepLastKnown.
-	LastKnown = stats.LastKnown
-	// Fallback is the caller's value, served because the database failed: see WithFallback.
-	Fallback = stats.Fallback
-	// Bypass is a query that went to the database untouched. The Outcome's Reason says why.
-	Bypass = stats.Bypass
-)
-
-// TableStats counts what has happened to one table on this instance: hits by tier, misses, loads,
-// bypasses by reason, invalidations, retirements, audits and mismatches.
-type TableStats = stats.Counts
+// Hits is the sum of LocalHits and RedisHits.
+func (s TableStats) Hits() uint64 { return s.LocalHits + s.RedisHits }
 
 // Stats returns the counts so far by table name. The empty name has what belongs to no table.
 func (c *Cache) Stats() map[string]TableStats {
+	tables := map[string]TableStats{}
 	if e := c.running(); e != nil {
-		return e.Stats.Snapshot()
+		for name, counts := range e.Stats.Snapshot() {
+			tables[name] = TableStats(counts)
+		}
 	}
-	return map[string]TableStats{}
+	return tables
 }
 
-// Health is the state of an instance's dealings with Redis.
+// Health is the state of an instance's dealings with Redis and with its connections.
 type Health struct {
 	// Trusted is set when lookups may use the cache, in every database.
 	Trusted bool
 	// BreakerOpen is set while lookups keep away from Redis because it has been failing.
 	BreakerOpen bool
+	// ChangedSessions counts the pooled connections that a statement has left in a transaction, with other
+	// settings, or with a temporary table that hides a real one. Queries that get one go to the database.
+	ChangedSessions int
 }
 
 // Health returns the current state.
@@ -56,20 +55,29 @@ func (c *Cache) Health() Health {
 	if e == nil || e.Closed() {
 		return Health{}
 	}
-	health := Health{Trusted: true, BreakerOpen: e.Store.BreakerOpen()}
+	health := Health{Trusted: true, BreakerOpen: e.Client.Transport.BreakerOpen()}
 	for _, pool := range e.Pools() {
-		health.Trusted = health.Trusted && pool.Source.Trust.State().Trusted(time.Now())
+		health.Trusted = health.Trusted && pool.Cache.State().Trusted(time.Now())
+		health.ChangedSessions += pool.ChangedSessions()
 	}
 	return health
 }
 
-// HotKey is a row in the in-process tier: its Key and its ReadsPerSecond.
-type HotKey = local.HotKey
+// HotKey is a row that is held in process memory.
+type HotKey struct {
+	// Key is the row's primary key as it appears in Redis: parts joined by ":", text in lower case
+	// if its collation ignores case, and binary in hex.
+	Key string
+	// ReadsPerSecond is the average since the row was promoted.
+	ReadsPerSecond float64
+}
 
 // HotKeys returns at most n of a table's rows in the in-process tier, the most read first.
-func (c *Cache) HotKeys(table string, n int) []HotKey {
-	if e := c.running(); e != nil && e.Local != nil {
-		return e.Local.Hottest(table, n)
+func (c *Cache) HotKeys(table string, n int) (keys []HotKey) {
+	if e := c.running(); e != nil {
+		for _, key := range e.Client.HotKeys(table, n) {
+			keys = append(keys, HotKey(key))
+		}
 	}
-	return nil
+	return keys
 }

@@ -38,7 +38,10 @@ func NewFinder[T, K any](db *gorm.DB) (*Finder[T, K], error) {
 	if model := reflect.TypeFor[T](); model.Kind() != reflect.Struct {
 		return nil, fmt.Errorf("cacheplugin: the model %s is not a struct", model)
 	}
-	finder, err := callbacks.NewFinder(db, cache.running(), new(T))
+	cache.mu.Lock()
+	front := cache.front
+	cache.mu.Unlock()
+	finder, err := callbacks.NewFinder(front, db, new(T))
 	if err != nil {
 		return nil, fmt.Errorf("cacheplugin: %w", err)
 	}

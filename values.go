@@ -10,8 +10,9 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/stats"
 	"github.com/cacheplugin/cacheplugin/internal/values"
 )
 
@@ -75,10 +76,15 @@ func describe(t reflect.Type, seen map[reflect.Type]bool) string {
 }
 
 // Dependency is something whose change drops a value.
-type Dependency = values.Dependency
+type Dependency struct {
+	Table string
+	// Key is nil for the whole table.
+	Key []any
+}
 
 // OnRow is a dependency on the row with a primary key, whether or not it exists. Once a write to it
-// has returned, no Get returns a value that was loaded before. The value is cached only while the row is.
+// has returned, no Get returns a value that was loaded before.
+// If the row is not cached, or only the database can say which it is, any write to its table counts.
 func OnRow(table string, key ...any) Dependency {
 	if key == nil {
 		key = []any{} // a mistake to report, not the whole table
@@ -86,8 +92,8 @@ func OnRow(table string, key ...any) Dependency {
 	return Dependency{Table: table, Key: key}
 }
 
-// OnTable is a dependency on all of a table's rows. No lock guards a whole table, so a value whose load
-// overlapped the commit of a write may be returned until Config.DeleteDelay has passed.
+// OnTable is a dependency on all of a table's rows. Once a write to the table has returned, no Get
+// returns a value that was loaded before.
 func OnTable(table string) Dependency { return Dependency{Table: table} }
 
 // Get returns the value of a key, calling load on one instance if it is not cached. Calls for one key
@@ -97,6 +103,10 @@ func OnTable(table string) Dependency { return Dependency{Table: table} }
 func (v *Values[V]) Get(ctx context.Context, key string, load func(context.Context) (V, error), dependencies ...Dependency) (value V, err error) {
 	controls := engine.ControlsOf(ctx)
 	began := v.engine.Stopwatch(controls)
+	tracked := make([]values.Dependency, len(dependencies))
+	for i, dependency := range dependencies {
+		tracked[i] = values.Dependency(dependency)
+	}
 	stored, outcome, err := v.set.Get(ctx, key, func(ctx context.Context) (string, bool, error) {
 		loaded, err := load(ctx)
 		if errors.Is(err, ErrAbsent) || errors.Is(err, gorm.ErrRecordNotFound) || errors.Is(err, sql.ErrNoRows) {
@@ -109,12 +119,12 @@ func (v *Values[V]) Get(ctx context.Context, key string, load func(context.Conte
 			return "", false, values.Mistake{Cause: err}
 		}
 		return string(data), true, nil
-	}, dependencies)
+	}, tracked)
 	switch _, mistaken := errors.AsType[values.Mistake](err); {
 	case err != nil && !mistaken && controls.FallBack(&value, err):
-		outcome.Source, err = Fallback, nil
+		outcome.Source, err = stats.Fallback, nil
 	case err != nil:
-	case stored.Kind == store.Absent:
+	case stored.Kind == cache.Absent:
 		err = ErrAbsent
 	default:
 		err = json.Unmarshal([]byte(stored.Data), &value) // also after a load, so that hits and misses agree

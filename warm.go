@@ -22,16 +22,26 @@ type Warmup struct {
 	Progress func(WarmProgress)
 }
 
-// WarmProgress counts the keys of a warm-up: those Cached, and those that Failed because their rows
-// were being written, cannot be cached or met an error.
-type WarmProgress = engine.WarmProgress
+// WarmProgress counts the keys of a warm-up so far.
+type WarmProgress struct {
+	// Cached keys have an entry now, or had one already.
+	Cached int
+	// Failed keys were being written, cannot be cached, or met an error.
+	Failed int
+}
 
-// Warm loads rows into Redis, in constant memory and safely beside writers. It stops with an error if
+// Warm loads rows into Redis, safely beside writers. It stops with an error if
 // the first batch fails, or five in a row do.
 func (c *Cache) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 	pool, err := c.pool(ctx, warmup.Table)
 	if err != nil {
 		return WarmProgress{}, err
 	}
-	return pool.Warm(ctx, engine.Warmup(warmup))
+	request := engine.Warmup{Table: warmup.Table, Keys: warmup.Keys, Query: warmup.Query, Args: warmup.Args,
+		BatchSize: warmup.BatchSize, RowsPerSecond: warmup.RowsPerSecond}
+	if warmup.Progress != nil {
+		request.Progress = func(so engine.WarmProgress) { warmup.Progress(WarmProgress(so)) }
+	}
+	done, err := pool.Warm(ctx, request)
+	return WarmProgress(done), err
 }

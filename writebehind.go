@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 	"github.com/cacheplugin/cacheplugin/internal/writebehind"
 )
 
@@ -16,7 +15,7 @@ var (
 	ErrQueueFull = writebehind.ErrFull
 	// ErrMaybeQueued says that the write was sent and no answer came, so repeating it could count it
 	// twice. After any other error, the write is not queued and never will be.
-	ErrMaybeQueued = store.ErrMaybeQueued
+	ErrMaybeQueued = writebehind.ErrMaybeQueued
 )
 
 // ErrIncrementsQueued is the error of a direct write, such as GORM's Save, that gives a value to a
@@ -45,7 +44,18 @@ type WriteBehindOptions struct {
 type Queue struct{ queue *writebehind.Queue }
 
 // RejectedWrite is a queued write that could not be applied, and was set aside.
-type RejectedWrite = writebehind.Rejected
+type RejectedWrite struct {
+	// ID names the write within its queue. Later writes have higher ones.
+	ID int64
+	// Row is the primary key as it appears in Redis keys, its parts joined by ":".
+	Row    string
+	Column string
+	// Operation is "add", or for Set the kind of value: "int", "text", "time" or "null".
+	Operation string
+	Value     string
+	// Reason is the last error. MySQL's can quote the row.
+	Reason string
+}
 
 // WriteBehind opens a table's queue, which all instances share, and starts applying it. The table's
 // Policy must have WriteBehind set on every instance.
@@ -86,7 +96,11 @@ func (q *Queue) Flush(ctx context.Context) error { return queueError(q.queue.Flu
 // Rejected returns up to limit of the writes that were set aside, the oldest first.
 func (q *Queue) Rejected(ctx context.Context, limit int) ([]RejectedWrite, error) {
 	list, err := q.queue.Rejected(ctx, limit)
-	return list, queueError(err)
+	var rejected []RejectedWrite
+	for _, write := range list {
+		rejected = append(rejected, RejectedWrite(write))
+	}
+	return rejected, queueError(err)
 }
 
 // Retry applies rejected writes to the rows as they are now, and returns how many stay rejected.

@@ -31,10 +31,8 @@ import (
 	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
 // Config configures a Subscriber. DSN and Redis are required, and the other defaults are the plugin's.
@@ -109,7 +107,7 @@ func New(config Config) (*Subscriber, error) {
 	if client := reflect.ValueOf(config.Redis); !client.IsValid() || client.Kind() == reflect.Pointer && client.IsNil() {
 		return nil, errors.New("binlog: the Redis client is nil")
 	}
-	policy := readpath.DefaultPolicy()
+	policy := cache.DefaultPolicy()
 	policy.AbsentTTL = -1 // a deleted row is not reloaded as absent
 	if policy.TTL = cmp.Or(config.TTL, policy.TTL); policy.TTL < time.Second {
 		return nil, fmt.Errorf("binlog: the TTL is %v, and must be at least 1s", policy.TTL)
@@ -121,9 +119,12 @@ func New(config Config) (*Subscriber, error) {
 	}
 	s.mysql.Logger = slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug)
 	s.options = engine.Options{
-		Redis: config.Redis, Prefix: cmp.Or(config.Prefix, store.DefaultPrefix), RedisTimeout: store.Lease / 2,
-		Defaults: policy, DeleteDelay: max(cmp.Or(config.DeleteDelay, invalidation.DefaultDelay), 0),
-		DisableWitness: config.DisableStateTable, Logger: s.logger,
+		Redis: config.Redis, Prefix: cmp.Or(config.Prefix, cache.DefaultPrefix), RedisTimeout: cache.Lease / 2,
+		Defaults: policy, DeleteDelay: max(cmp.Or(config.DeleteDelay, cache.DefaultDeleteDelay), 0),
+		DisableStateTable: config.DisableStateTable, Logger: s.logger,
+		Strict: true, ConnectionLife: connectionLife,
+		// If this process dies, the next one announces the same changes again.
+		LandingTime: lockLife,
 	}
 	return s, nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 )
 
 const (
@@ -76,10 +76,10 @@ func gapf(format string, args ...any) *gap { return &gap{fmt.Sprintf(format, arg
 
 func (g *gap) Error() string { return g.reason }
 
-// seatScript takes, renews or with a life of 0 gives up the lock, and replaces the checkpoint unless
+// lockScript takes, renews or with a life of 0 gives up the lock, and replaces the checkpoint unless
 // the new one is empty. It returns the checkpoint, or nil if another has the lock. Deleting first
 // lets the writes through when Redis is full.
-var seatScript = redis.NewScript(`
+var lockScript = redis.NewScript(`
 local lock, checkpoint, owner, life, saved = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[3]
 if (redis.call('GET', lock) or owner) ~= owner then return false end
 redis.call('DEL', lock)
@@ -88,29 +88,29 @@ if saved ~= '' then redis.call('SET', checkpoint, saved) end
 return redis.call('GET', checkpoint) or ''
 `)
 
-// seat is the leader's lock and its checkpoint.
-type seat struct {
+// leaderLock is the leader's lock and its checkpoint.
+type leaderLock struct {
 	client redis.UniversalClient
 	keys   []string
 	owner  string
 }
 
-func newSeat(client redis.UniversalClient, space *store.Namespace, owner string) *seat {
-	return &seat{client: client, keys: []string{space.Key("leader"), space.Key("checkpoint")}, owner: owner}
+func newLeaderLock(client redis.UniversalClient, space *cache.Namespace, owner string) *leaderLock {
+	return &leaderLock{client: client, keys: []string{space.Key("leader"), space.Key("checkpoint")}, owner: owner}
 }
 
 // hold takes or renews the lock, saves a complete checkpoint, and returns the one that is saved.
-func (s *seat) hold(ctx context.Context, c checkpoint) (string, error) {
-	return s.run(ctx, lockLife, c)
+func (l *leaderLock) hold(ctx context.Context, c checkpoint) (string, error) {
+	return l.run(ctx, lockLife, c)
 }
 
 // leave saves a complete checkpoint and frees the lock. If it fails, the lock runs out.
-func (s *seat) leave(ctx context.Context, c checkpoint) { _, _ = s.run(ctx, 0, c) }
+func (l *leaderLock) leave(ctx context.Context, c checkpoint) { _, _ = l.run(ctx, 0, c) }
 
-func (s *seat) run(ctx context.Context, life time.Duration, c checkpoint) (string, error) {
+func (l *leaderLock) run(ctx context.Context, life time.Duration, c checkpoint) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, lockLife/2)
 	defer cancel()
-	saved, err := seatScript.Run(ctx, s.client, s.keys, s.owner, life.Milliseconds(), c.encode()).Text()
+	saved, err := lockScript.Run(ctx, l.client, l.keys, l.owner, life.Milliseconds(), c.encode()).Text()
 	if errors.Is(err, redis.Nil) {
 		return "", errStandby
 	} else if err != nil {

@@ -13,9 +13,9 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/source"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
@@ -25,6 +25,9 @@ const (
 	// maxEvent is the most of an event that is held. A larger row retires its table, and a larger
 	// statement everything.
 	maxEvent = 8 << 20
+	// The flags of a MariaDB GTID event follow its sequence number and its domain.
+	atMariaDBFlags    = headerSize + 12
+	mariaDBPreparedXA = 64
 )
 
 // inert are the events that change no rows and end no transaction.
@@ -41,7 +44,7 @@ var inert = [256]bool{
 // decoder turns events into what they have made stale. Where it cannot name rows it names their
 // table, and where it cannot name that, everything.
 type decoder struct {
-	source *source.Source
+	pool   *engine.Pool
 	report func(*gap)
 
 	// The batch: set covers the log up to done at least, and is due once a transaction has ended.
@@ -61,22 +64,21 @@ type decoder struct {
 	rowStart int
 
 	layouts map[uint64]*layout // by the server's table ID
-	// written are the tables of the current transaction, and prepared those of XA ones by their ID.
-	written  []string
-	prepared map[string][]string
-	// unsettled is DDL that was not known to have committed at lastWait.
-	unsettled []*statement.Statement
-	lastWait  time.Time
+	// prepared has the changes of XA transactions by their ID, and perhaps some of others.
+	prepared map[string]*invalidation.Set
+	// uncommitted is DDL that was not known to have committed at lastWait.
+	uncommitted []*statement.Statement
+	lastWait    time.Time
 	// seesTriggers says whether the account's triggers are in the catalog triggersOf.
 	seesTriggers bool
 	triggersOf   *catalog.Catalog
 }
 
-func newDecoder(src *source.Source, from checkpoint, report func(*gap)) *decoder {
-	d := &decoder{source: src, report: report, at: from, done: from, parser: replication.NewBinlogParser(),
-		layouts: map[uint64]*layout{}, prepared: map[string][]string{}}
+func newDecoder(pool *engine.Pool, from checkpoint, report func(*gap)) *decoder {
+	d := &decoder{pool: pool, report: report, at: from, done: from, parser: replication.NewBinlogParser(),
+		layouts: map[uint64]*layout{}, prepared: map[string]*invalidation.Set{}}
 	d.parser.SetVerifyChecksum(true)
-	if src.LastSchema().MariaDB {
+	if pool.Schema.Last().MariaDB {
 		d.parser.SetFlavor(protocol.MariaDBFlavor)
 	}
 	// Rows are decoded only when they are wanted.
@@ -99,7 +101,7 @@ func (d *decoder) miss(reason *gap) {
 	d.report(reason)
 	d.set.RetireAll()
 	d.set.SchemaChanged()
-	d.source.SchemaChanged()
+	d.pool.Schema.Changed()
 }
 
 // read takes in the link's current event.
@@ -207,10 +209,11 @@ func (d *decoder) event(ctx context.Context, r io.Reader, header replication.Eve
 	}
 	d.events++
 	switch kind := header.EventType; {
+	case kind == replication.MARIADB_GTID_EVENT && len(d.buffer) > atMariaDBFlags && d.buffer[atMariaDBFlags]&mariaDBPreparedXA != 0:
+		return d.xa("XA START"), nil // MariaDB logs no such statement.
 	case inert[kind]:
 		return false, nil
 	case kind == replication.XID_EVENT || kind == replication.XA_PREPARE_LOG_EVENT:
-		d.written = d.written[:0]
 		return true, nil
 	case kind == replication.STOP_EVENT:
 		d.stopped = true

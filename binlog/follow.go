@@ -4,15 +4,26 @@ import (
 	"context"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
 // follow reads the log from the checkpoint or, after a gap, from its end. It returns only errors.
 //
-// A row's event can outrun its commit, but the row is locked until then, and no fill gets past a
-// lock. So rows are invalidated as soon as they are read.
-func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, seat *seat, reload *reloader, missed *gap) error {
+// An event can outrun its commit. So its tags are ready as soon as it is read, and a clearer lifts the
+// marks once the commit is visible. Only then does the position move past it.
+func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, lock *leaderLock, reload *reloader, missed *gap) error {
+	c := &clearer{pool: pool, progress: &s.progress, reload: reload, batches: make(chan batch, maxUncleared)}
+	defer c.drop()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.run(ctx) })
+	group.Go(func() error { return s.read(ctx, c, lock, missed) })
+	return group.Wait()
+}
+
+func (s *Subscriber) read(ctx context.Context, c *clearer, lock *leaderLock, missed *gap) error {
 	l, err := dial(ctx, s.mysql)
 	if err != nil {
 		return err
@@ -30,14 +41,17 @@ func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, seat *seat, 
 	case from.Server != head.server:
 		return gapf("the checkpoint is from server %s, and this is %s", from.Server, head.server)
 	}
-	d := newDecoder(pool.Source, from, func(missed *gap) {
+	d := newDecoder(c.pool, from, func(missed *gap) {
 		s.resets.Add(1)
 		s.logger.Warn("cacheplugin: retiring the whole cache", "cause", missed)
 	})
 	defer d.close()
 	if missed != nil {
 		d.miss(missed)
-		if err := s.flush(ctx, pool, d, nil); err != nil {
+		if err := s.flush(ctx, c, d, false); err != nil {
+			return err
+		}
+		if err := c.wait(ctx); err != nil {
 			return err
 		}
 		s.progress.resume(from)
@@ -49,7 +63,7 @@ func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, seat *seat, 
 		return err
 	}
 
-	for announced := false; ; {
+	for ready := false; ; {
 		if err := l.next(); err != nil {
 			return err
 		}
@@ -61,47 +75,46 @@ func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, seat *seat, 
 		if !d.due || !l.drained() {
 			continue
 		}
-		if err := s.flush(ctx, pool, d, reload); err != nil {
+		if err := s.flush(ctx, c, d, true); err != nil {
 			return err
-		}
-		if len(d.unsettled) == 0 {
-			s.progress.advance(d.done)
 		}
 		if s.progress.overdue(ttl) {
 			return gapf("the subscriber is more than the TTL of %v behind", ttl)
 		}
-		if announced {
+		if ready {
 			continue
 		}
+		if err := c.wait(ctx); err != nil {
+			return err
+		}
 		if missed != nil { // at once, lest the next failure retire everything again
-			if _, err := seat.hold(ctx, s.progress.checkpoint()); err != nil {
+			if _, err := lock.hold(ctx, s.progress.checkpoint()); err != nil {
 				return err
 			}
 		}
-		announced = true
+		ready = true
 		s.setState(true, true, nil)
 		s.logger.Info("cacheplugin: following the binary log", "server", from.Server, "file", from.File, "offset", from.Offset)
 	}
 }
 
-// flush invalidates what has been decoded.
-func (s *Subscriber) flush(ctx context.Context, pool *engine.Pool, d *decoder, reload *reloader) error {
-	if err := d.settleLate(ctx); err != nil {
+// flush announces what has been decoded, and hands it to the clearer. With advance set, it is from the log.
+func (s *Subscriber) flush(ctx context.Context, c *clearer, d *decoder, advance bool) (err error) {
+	if err := d.redefineLate(ctx); err != nil {
 		return err
 	}
+	b := batch{changesSchema: d.set.ChangesSchema()}
+	if advance && len(d.uncommitted) == 0 {
+		b.done = new(d.done)
+	}
 	if !d.set.Empty() {
-		cached, schema := reload.cached(ctx, &d.set), pool.Source.LastSchema()
-		outdated, err := pool.Invalidator.Follow(ctx, &d.set, schema)
-		if err != nil {
+		b.cached = c.reload.cached(ctx, &d.set)
+		if b.write, err = c.pool.Invalidator.Follow(ctx, &d.set); err != nil {
 			return fmt.Errorf("invalidating in Redis: %w", err)
 		}
-		if outdated { // nothing has to be redone, since the DDL is in the log too
-			pool.Source.Outdate(schema)
-		}
-		reload.add(cached)
 	}
 	s.events.Add(d.events)
 	s.rows.Add(d.rows)
 	d.set, d.due, d.events, d.rows = invalidation.Set{}, false, 0, 0
-	return nil
+	return c.add(ctx, b)
 }

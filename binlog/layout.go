@@ -10,13 +10,13 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/source"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 )
 
 const (
-	// ownTables starts the names of the cache's own tables, such as trust.Table, which are never cached.
+	// ownTables starts the names of the cache's own tables, such as statetable.Name, which are never cached.
 	ownTables = "cacheplugin_"
 	// maxRemembered bounds each of the decoder's maps.
 	maxRemembered = 4096
@@ -45,8 +45,8 @@ type layout struct {
 	keyed, cascades bool
 }
 
-func (d *decoder) schema(ctx context.Context) (*source.Schema, error) {
-	schema, err := d.source.Schema(ctx)
+func (d *decoder) schema(ctx context.Context) (*schema.Schema, error) {
+	schema, err := d.pool.Schema.Current(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errCatalog, err)
 	}
@@ -63,16 +63,13 @@ func (d *decoder) mapTable(ctx context.Context, event *replication.TableMapEvent
 	if l == nil || l.catalog != schema.Catalog || l.description != string(description) {
 		l = newLayout(schema.Catalog, event)
 		if l.canonical != "" && (l.table == nil || !l.keyed && l.table.Uncacheable == "") { // DDL need not be logged
-			d.source.Outdate(schema)
+			d.pool.Schema.Outdate(schema)
 			if schema, err = d.schema(ctx); err != nil {
 				return err
 			}
 			l = newLayout(schema.Catalog, event)
 		}
 		l.description, d.layouts[event.TableID] = string(description), l
-	}
-	if l.canonical != "" && !slices.Contains(d.written, l.canonical) {
-		d.written = append(d.written, l.canonical)
 	}
 	// The catalog says which integers are unsigned. Without this, the parser makes a map for each row.
 	event.SignednessBitmap = nil

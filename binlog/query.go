@@ -3,6 +3,7 @@ package binlog
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,23 +13,26 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/grants"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/grants"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
+	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
-// settleRetry is the pause between waits for DDL that holds its lock for long. Each stalls the stream.
-const settleRetry = 3 * time.Second
+// commitRetry is the pause between waits for DDL that holds its lock for long. Each stalls the stream.
+const commitRetry = 3 * time.Second
+
+// maxPrepared bounds the XA transactions that are remembered. The commit of any other retires everything.
+const maxPrepared = 256
 
 // query adds what a statement can have changed, and reports whether the log may be resumed after it.
 func (d *decoder) query(ctx context.Context, event *replication.QueryEvent, whole bool) (ends bool, err error) {
 	text := string(event.Query)
 	switch {
-	case text == "BEGIN", strings.HasPrefix(text, "XA START "), strings.HasPrefix(text, "SAVEPOINT "):
+	case text == "BEGIN", strings.HasPrefix(text, "SAVEPOINT "):
 		return false, nil
 	case text == "COMMIT", text == "ROLLBACK":
-		d.written = d.written[:0]
 		return true, nil
 	case strings.HasPrefix(text, "XA "):
 		return d.xa(text), nil
@@ -57,27 +61,28 @@ func (d *decoder) query(ctx context.Context, event *replication.QueryEvent, whol
 	return true, nil
 }
 
-// xa follows an XA transaction. Its rows were invalidated when it was prepared and have been locked
-// since, but what depends on a whole table is loaded without locks, so that is invalidated again.
+// xa follows an XA transaction. Its rows are logged when it is prepared, and become visible only with its
+// commit, which can be any time later. So they are invalidated again then.
 func (d *decoder) xa(text string) (ends bool) {
 	verb, id, _ := strings.Cut(strings.TrimPrefix(text, "XA "), " ")
-	tables, known := d.prepared[id]
+	changes := d.prepared[id]
 	delete(d.prepared, id)
 	switch verb {
+	case "START":
+		d.due = false // The batch has to hold all of the transaction at its END.
+		return false
 	case "END":
-		if len(d.prepared) >= maxRemembered {
+		if len(d.prepared) >= maxPrepared {
 			clear(d.prepared)
 		}
-		d.prepared[id] = slices.Clone(d.written)
+		d.prepared[id] = &invalidation.Set{}
+		d.prepared[id].Merge(&d.set)
 		return false
 	case "COMMIT":
-		if !known {
-			for _, table := range d.source.LastSchema().Tables() {
-				tables = append(tables, table.Name)
-			}
-		}
-		for _, table := range tables {
-			d.set.Changed(table)
+		if changes == nil {
+			d.set.RetireAll()
+		} else {
+			d.set.Merge(changes)
 		}
 	}
 	return true
@@ -136,12 +141,14 @@ func (d *decoder) write(ctx context.Context, c *catalog.Catalog, parsed *stateme
 		if ours && strings.HasPrefix(canonical, ownTables) && len(parsed.Tables) == 1 {
 			return nil
 		}
-		if bounded = bounded && ours && c.Table(canonical) != nil; bounded && !slices.Contains(d.written, canonical) {
-			d.written = append(d.written, canonical)
-		}
+		bounded = bounded && ours && c.Table(canonical) != nil
 	}
 	if bounded && d.triggersOf != c {
-		held, err := grants.Read(ctx, d.source.DB)
+		var held grants.Grants
+		err := d.pool.Own.Background.With(func(db *sql.DB) (err error) {
+			held, err = grants.Read(ctx, db)
+			return err
+		})
 		if err != nil {
 			return fmt.Errorf("%w: %w", errCatalog, err)
 		}
@@ -155,17 +162,17 @@ func (d *decoder) write(ctx context.Context, c *catalog.Catalog, parsed *stateme
 	return nil
 }
 
-// define adds DDL. Its event can outrun its commit too. Rows are safe, since fills wait for its lock,
-// but information_schema does not wait: a catalog that is loaded too early would be kept as the new one.
+// define adds DDL. Its event can outrun its commit too. information_schema does not wait for that,
+// and a catalog that is loaded too early would be kept as the new one.
 func (d *decoder) define(ctx context.Context, parsed *statement.Statement) error {
 	committed, err := d.awaitCommit(ctx, parsed)
 	if err != nil {
 		return err
 	}
 	if !committed {
-		d.unsettled, d.lastWait = append(d.unsettled, parsed), time.Now()
+		d.uncommitted, d.lastWait = append(d.uncommitted, parsed), time.Now()
 	}
-	d.source.SchemaChanged()
+	d.pool.Schema.Changed()
 	schema, err := d.schema(ctx)
 	if err != nil {
 		return err
@@ -188,9 +195,9 @@ func (d *decoder) awaitCommit(ctx context.Context, parsed *statement.Statement) 
 	ctx, cancel := context.WithTimeout(ctx, 2*silence)
 	defer cancel()
 	for _, name := range parsed.Tables {
-		_, err := d.source.DB.ExecContext(ctx, "SHOW CREATE TABLE "+quote(name.Database)+"."+quote(name.Name))
+		_, err := d.pool.Own.Background.Query(ctx, "SHOW CREATE TABLE "+catalog.Quote(name.Database)+"."+catalog.Quote(name.Name), nil, false)
 		// Any other answer, such as that there is no such table, comes after the lock or regardless of it.
-		if number := rowset.ServerError(err); number == protocol.ER_LOCK_WAIT_TIMEOUT {
+		if number := errcode.Of(err); number == protocol.ER_LOCK_WAIT_TIMEOUT {
 			return false, nil
 		} else if err != nil && number == 0 {
 			return false, fmt.Errorf("%w: %w", errCatalog, err)
@@ -199,16 +206,14 @@ func (d *decoder) awaitCommit(ctx context.Context, parsed *statement.Statement) 
 	return true, nil
 }
 
-func quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
-
-// settleLate adds again the DDL that had not been seen to commit, which also makes up for the rows
+// redefineLate adds again the DDL that had not been seen to commit, which also makes up for the rows
 // that have been read since under the wrong catalog.
-func (d *decoder) settleLate(ctx context.Context) error {
-	if len(d.unsettled) == 0 || time.Since(d.lastWait) < settleRetry {
+func (d *decoder) redefineLate(ctx context.Context) error {
+	if len(d.uncommitted) == 0 || time.Since(d.lastWait) < commitRetry {
 		return nil
 	}
-	late := d.unsettled
-	d.unsettled = nil
+	late := d.uncommitted
+	d.uncommitted = nil
 	for _, parsed := range late {
 		if err := d.define(ctx, parsed); err != nil {
 			return err

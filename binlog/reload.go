@@ -2,16 +2,12 @@ package binlog
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync/atomic"
-	"time"
 
-	"github.com/cacheplugin/cacheplugin/internal/background"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
@@ -19,8 +15,6 @@ const (
 	reloadBatch = 200
 	// reloadQueue bounds the batches that wait. More are dropped, which only costs misses.
 	reloadQueue = 256
-	// A row is locked until its commit has caught up with its event, so a reload is tried for a while.
-	firstReloadPause, lastReloadPause = 2 * time.Millisecond, 128 * time.Millisecond
 )
 
 // reloader puts changed rows back in the cache, off the path of invalidation. A nil one does nothing.
@@ -44,7 +38,7 @@ func (r *reloader) cached(ctx context.Context, set *invalidation.Set) (batches [
 	if r == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, store.Lease)
+	ctx, cancel := context.WithTimeout(ctx, cache.Lease)
 	defer cancel()
 	for table, ids := range set.Rows() {
 		rows, err := r.reader.Rows(ctx, table)
@@ -52,13 +46,13 @@ func (r *reloader) cached(ctx context.Context, set *invalidation.Set) (batches [
 			continue
 		}
 		for batch := range slices.Chunk(ids, reloadBatch) {
-			entries := make([]store.Entry, len(batch))
+			entries := make([]cache.Entry, len(batch))
 			if !rows.Peek(ctx, batch, entries) {
 				return batches
 			}
 			found := tableRows{table: table}
 			for i, entry := range entries {
-				if entry.Kind == store.Present || entry.Kind == store.Leased {
+				if entry.Kind == cache.Present || entry.Kind == cache.Leased {
 					found.ids = append(found.ids, batch[i])
 				}
 			}
@@ -83,21 +77,11 @@ func (r *reloader) run(ctx context.Context) error {
 	for {
 		select {
 		case batch := <-r.queue:
-			r.load(ctx, batch)
+			if r.reader.WriteThrough(ctx, batch.table, batch.ids) == nil {
+				r.count.Add(uint64(len(batch.ids)))
+			}
 		case <-ctx.Done():
 			return ctx.Err()
-		}
-	}
-}
-
-func (r *reloader) load(ctx context.Context, batch tableRows) {
-	for pause := firstReloadPause; ; pause *= 2 {
-		err := r.reader.WriteThrough(ctx, batch.table, batch.ids)
-		if err == nil {
-			r.count.Add(uint64(len(batch.ids)))
-		}
-		if !errors.Is(err, readpath.ErrUnsettled) || pause > lastReloadPause || background.Sleep(ctx, pause) != nil {
-			return
 		}
 	}
 }

@@ -3,7 +3,7 @@ package binlog
 import (
 	"context"
 	"crypto/rand"
-	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cacheplugin/cacheplugin/internal/background"
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/internal/trust"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
+	"github.com/cacheplugin/cacheplugin/internal/transport"
 )
 
 const (
@@ -48,9 +48,6 @@ func (s *Subscriber) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("binlog: %w", err)
 	}
-	db := sql.OpenDB(connector)
-	defer db.Close()
-	db.SetConnMaxLifetime(connectionLife)
 	e, err := engine.New(s.options)
 	if err != nil {
 		return fmt.Errorf("binlog: %w", err)
@@ -64,7 +61,7 @@ func (s *Subscriber) Run(ctx context.Context) error {
 		began := time.Now()
 		if pool != nil {
 			err = s.lead(ctx, pool, id)
-		} else if pool, err = s.attach(ctx, e, db); hopeless(err) {
+		} else if pool, err = s.attach(ctx, e, connector); hopeless(err) {
 			return fmt.Errorf("binlog: %w", err)
 		}
 		pause := minBackoff
@@ -94,17 +91,17 @@ func (s *Subscriber) Run(ctx context.Context) error {
 }
 
 // attach checks the link first, so that a standby finds out about its grants before it is needed.
-func (s *Subscriber) attach(ctx context.Context, e *engine.Engine, db *sql.DB) (*engine.Pool, error) {
+func (s *Subscriber) attach(ctx context.Context, e *engine.Engine, connector driver.Connector) (*engine.Pool, error) {
 	if err := s.Check(ctx); err != nil {
 		return nil, err
 	}
-	return e.Attach(ctx, db)
+	return e.Attach(connector).Open(ctx)
 }
 
 // hopeless reports whether an error comes from the configuration.
 func hopeless(err error) bool {
 	var refused *refusal
-	return errors.As(err, &refused) || denials[rowset.ServerError(err)] || store.Misconfigured(err) ||
+	return errors.As(err, &refused) || denials[errcode.Of(err)] || transport.Misconfigured(err) ||
 		errors.Is(err, catalog.ErrUnsupported)
 }
 
@@ -136,9 +133,9 @@ func (r *retrier) failed(began time.Time, err error) (pause time.Duration, worth
 // lead takes the lock and follows the log from the checkpoint until anything fails. Every failure
 // is met by starting again from there, so that nothing piles up in memory during an outage.
 func (s *Subscriber) lead(ctx context.Context, pool *engine.Pool, id string) error {
-	state := pool.Source.Trust.State()
-	seat := newSeat(s.options.Redis, state.Space, id)
-	saved, err := seat.hold(ctx, checkpoint{})
+	state := pool.Cache.State()
+	lock := newLeaderLock(s.options.Redis, state.Space, id)
+	saved, err := lock.hold(ctx, checkpoint{})
 	if err != nil {
 		return err
 	}
@@ -147,7 +144,7 @@ func (s *Subscriber) lead(ctx context.Context, pool *engine.Pool, id string) err
 	s.setState(false, true, s.Status().Err)
 
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.keep(groupCtx, pool.Source.Trust, state, seat) })
+	group.Go(func() error { return s.keep(groupCtx, pool.Cache, state, lock) })
 	group.Go(func() error { return s.watch(groupCtx) })
 	var reload *reloader
 	if s.reload {
@@ -157,10 +154,10 @@ func (s *Subscriber) lead(ctx context.Context, pool *engine.Pool, id string) err
 	group.Go(func() error {
 		err := unusable
 		if err == nil {
-			err = s.follow(groupCtx, pool, seat, reload, nil)
+			err = s.follow(groupCtx, pool, lock, reload, nil)
 		}
 		if missed := (*gap)(nil); errors.As(err, &missed) {
-			err = s.follow(groupCtx, pool, seat, reload, missed)
+			err = s.follow(groupCtx, pool, lock, reload, missed)
 		}
 		return err
 	})
@@ -170,25 +167,25 @@ func (s *Subscriber) lead(ctx context.Context, pool *engine.Pool, id string) err
 	if ctx.Err() != nil {
 		last = s.progress.checkpoint()
 	}
-	seat.leave(context.WithoutCancel(ctx), last)
+	lock.leave(context.WithoutCancel(ctx), last)
 	return err
 }
 
 // keep renews the lock, saves the position, and tells the Bloom filters how far they have been fed.
-func (s *Subscriber) keep(ctx context.Context, monitor *trust.Monitor, first *trust.State, seat *seat) error {
+func (s *Subscriber) keep(ctx context.Context, database *cache.Database, first *cache.State, lock *leaderLock) error {
 	// The position is saved a lease late. A Redis that has failed over and lost invalidations is
 	// noticed within that time, so the checkpoint does not pass them.
-	var recent [store.Lease / tick]checkpoint
+	var recent [cache.Lease / tick]checkpoint
 	for n := 0; background.Sleep(ctx, tick) == nil; n = (n + 1) % len(recent) {
-		if state := monitor.State(); state.Space != first.Space || state.Epoch != first.Epoch {
+		if state := database.State(); state.Space != first.Space || state.Epoch != first.Epoch {
 			return errNewEpoch
 		}
-		if _, err := seat.hold(ctx, recent[n]); err != nil {
+		if _, err := lock.hold(ctx, recent[n]); err != nil {
 			return err
 		}
 		recent[n] = s.progress.checkpoint()
 		if lag, measured := s.progress.lag(); measured && n == 0 {
-			if err := first.Space.MarkFollowed(ctx, lag); err != nil {
+			if err := first.Space.RecordFollowed(ctx, lag); err != nil {
 				return fmt.Errorf("using Redis: %w", err)
 			}
 		}

@@ -3,27 +3,30 @@
 //
 // Applications do not import this package: they set cacheplugin.Policy.Bloom.
 //
-// A filter must have every key. Writers add the keys that they invalidate to it from the moment its
-// build begins, and a scan adds the rest. Whatever could have added a key in another way (an insert
-// with unknown keys, an outage, a retired table) changes a generation or the epoch, which voids the
-// filter. Without a usable filter, lookups ask the database.
+// A filter must have every key. It starts with those that are marked when its build begins, writers add
+// those that they announce from then on, and a scan adds the rest.
+// Whatever could have added a key in another way (an insert with unknown keys, an outage, a retired
+// table) changes a generation or the epoch, which voids the filter. Without a usable filter, lookups
+// ask the database.
 package bloom
 
 import (
 	"context"
-	"database/sql"
+	"crypto/rand"
 	"errors"
 	"time"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/source"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/internal/trust"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/keyquery"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statetable"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 )
 
 const (
-	checkInterval = store.Lease / 4
+	checkInterval = cache.Lease / 4
 	// A filter is rebuilt at this share of its capacity or of its greatest age.
 	rebuildAt = 0.8
 	// A filter has room for the table to double, and a small table's for minCapacity keys.
@@ -45,29 +48,29 @@ type Options struct {
 	MaxAge time.Duration
 }
 
-// Maintain keeps a filter for each table that wanted says should have one, until src is closed.
-func Maintain(src *source.Source, wanted func(schema *source.Schema, table string) (Options, bool)) {
-	resting := map[string]time.Time{}
-	src.Tasks.Every(checkInterval, func(ctx context.Context) {
-		schema, err := src.Schema(ctx)
+// Maintain keeps a filter for each table that wanted says should have one, until the cache is closed.
+func Maintain(database *cache.Database, tracker *schema.Tracker, primary rowset.Querier, wanted func(schema *schema.Schema, table string) (Options, bool)) {
+	resting, id := map[string]time.Time{}, rand.Text()
+	database.Tasks.Every(checkInterval, func(ctx context.Context) {
+		schema, err := tracker.Current(ctx)
 		if err != nil || schema.Settings.ReadOnly {
 			return
 		}
 		for _, table := range schema.Tables() {
 			options, ok := wanted(schema, table.Name)
-			if !ok || table.Uncacheable != "" || table.Name == trust.Table {
+			if !ok || table.Uncacheable != "" || table.Name == statetable.Name {
 				continue
 			}
 			began := time.Now()
 			mayBuild := began.After(resting[table.Name])
-			err := builder{src, table, options}.check(ctx, mayBuild)
+			err := builder{id, database, primary, table, options}.check(ctx, mayBuild)
 			if !mayBuild {
 				continue
 			}
 			rest := restFactor * time.Since(began)
-			if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrBuildVoid) {
-				src.Logger.Warn("cacheplugin: cannot build a Bloom filter", "table", table.Name, "cause", err)
-				if rest += 2 * store.Lease; errors.Is(err, errOddKey) {
+			if err != nil && ctx.Err() == nil && !errors.Is(err, errBuildVoid) {
+				database.Logger.Warn("cacheplugin: cannot build a Bloom filter", "table", table.Name, "cause", err)
+				if rest += 2 * cache.Lease; errors.Is(err, errOddKey) {
 					rest += options.MaxAge
 				}
 			}
@@ -77,55 +80,52 @@ func Maintain(src *source.Source, wanted func(schema *source.Schema, table strin
 }
 
 type builder struct {
-	source *source.Source
-	table  *catalog.Table
+	id      string
+	cache   *cache.Database
+	primary rowset.Querier
+	table   *catalog.Table
 	Options
 }
 
 // check keeps the filter from expiring, and builds it if it needs it and no other instance is at work on it.
 func (b builder) check(ctx context.Context, mayBuild bool) error {
-	state := b.source.Trust.State()
+	state := b.cache.State()
 	if !state.Trusted(time.Now()) {
 		return nil
 	}
-	keys := state.Space.Table(b.table.Name)
-	status, err := keys.FilterStatus(ctx, state.Epoch, b.MaxAge)
+	stored := &filter{b.cache.Client.Transport, state.Space, state.Space.Table(b.table.Name).Shards(), state.Epoch}
+	status, err := stored.status(ctx, b.MaxAge)
 	if err != nil || !mayBuild || status.Usable && status.Load < rebuildAt && status.Age.Seconds() < rebuildAt*b.MaxAge.Seconds() {
 		return err
 	}
 	claim := func() error {
-		if ours, err := keys.ClaimFilter(ctx, claimTime); err != nil || ours {
+		if ours, err := stored.claim(ctx, b.id, claimTime); err != nil || ours {
 			return err
 		}
-		return store.ErrBuildVoid
+		return errBuildVoid
 	}
 	if err := claim(); err != nil {
 		return err
 	}
-	db, rows := b.source.DB, 0
-	if err := db.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+b.table.Quoted).Scan(&rows); err != nil {
-		return err
-	}
-	filter, err := keys.BeginFilter(ctx, state.Epoch, max(2*rows, minCapacity), b.FalsePositives, buildTime)
+	rows, err := keyquery.Count(ctx, b.primary, b.table)
 	if err != nil {
 		return err
 	}
-	// An insert that was invalidated before the build began may not be committed yet, which only a
-	// dirty scan sees. That one misses a delete that will be rolled back, hence the second. Neither
-	// takes a lock.
-	for _, isolation := range []sql.IsolationLevel{sql.LevelReadUncommitted, sql.LevelReadCommitted} {
-		err := b.source.ScanKeys(ctx, b.table, isolation, func(ids []rowkey.ID, unnamed int) error {
-			if unnamed > 0 {
-				return errOddKey // some spelling that finds it would be called absent
-			}
-			for _, id := range ids {
-				filter.Add(id)
-			}
-			return claim()
-		})
-		if err != nil {
-			return err
-		}
+	bits, err := stored.begin(ctx, max(2*rows, minCapacity), b.FalsePositives, buildTime)
+	if err != nil {
+		return err
 	}
-	return filter.Publish(ctx, b.MaxAge)
+	err = keyquery.Scan(ctx, b.primary, b.table, func(ids []rowkey.ID, unnamed int) error {
+		if unnamed > 0 {
+			return errOddKey // Some spelling that finds it would be called absent.
+		}
+		for _, id := range ids {
+			bits.add(id)
+		}
+		return claim()
+	})
+	if err != nil {
+		return err
+	}
+	return bits.publish(ctx, b.MaxAge)
 }

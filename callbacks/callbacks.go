@@ -2,10 +2,8 @@
 //
 // Applications do not import this package: they use package cacheplugin.
 //
-// GORM has one callback in each chain that talks to the database. Each is wrapped so that, while it
-// runs, the statement's connection is a route, which sees the final SQL. The pool is wrapped too, but
-// only to see transactions commit: whatever escapes that wrapper is still invalidated, statement by
-// statement.
+// It is the fast path for reads, by which a hit skips database/sql. Writes are followed in the driver
+// (package sqlcache), so here it only makes sure that a statement's pool is one that the driver watches.
 package callbacks
 
 import (
@@ -14,106 +12,141 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"sync/atomic"
+	"sync"
 
 	"gorm.io/gorm"
 	stock "gorm.io/gorm/callbacks"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/memo"
+	"github.com/cacheplugin/cacheplugin/sqlcache"
 )
 
-// front is the cache as installed in one gorm.DB.
-type front struct {
-	engine *engine.Engine
-	root   *sql.DB
-	// outlines is replaced, never changed.
-	outlines atomic.Pointer[outlines]
+// Front is one cache, as installed in any number of gorm.DBs.
+type Front struct {
+	engine     *engine.Engine
+	connectors memo.Map[*sql.DB, *sqlcache.Connector]
+	adopting   sync.Mutex
 }
+
+// New returns the Front of an Engine.
+func New(e *engine.Engine) *Front { return &Front{engine: e} }
 
 // Install puts the cache into db. With lazily set, the database is not looked at until it is first
 // used as a source: dbresolver installs plugins in its replicas too.
-func Install(db *gorm.DB, e *engine.Engine, lazily bool) error {
+func (f *Front) Install(db *gorm.DB, lazily bool) error {
 	if name := db.Name(); name != "mysql" {
 		return fmt.Errorf("the database is %q: only MySQL and MariaDB are supported", name)
 	}
-	// With PrepareStmt the wrapper goes inside: outside, savepoints would be prepared, which fails.
-	place := &db.ConnPool
-	if prepared, ok := db.ConnPool.(*gorm.PreparedStmtDB); ok {
-		place = &prepared.ConnPool
+	root := poolBehind(db.ConnPool)
+	if root == nil {
+		return fmt.Errorf("GORM's connection pool is a %T, which does not lead to a *sql.DB: give it a GetDBConn method", db.ConnPool)
 	}
-	f := &front{engine: e}
-	f.outlines.Store(&outlines{})
-	switch inner := (*place).(type) {
-	case *sql.DB:
-		f.root = inner
-	case *pool:
-		f.root = inner.DB
-	default:
-		return fmt.Errorf("GORM's connection pool is a %T: only a *sql.DB is supported, since anything else may rewrite or reroute queries", inner)
-	}
-	if !lazily {
-		if _, err := e.Attach(context.Background(), f.root); err != nil {
-			return err
+	open := func(a *engine.Attachment) (err error) {
+		if !lazily {
+			_, err = a.Open(context.Background())
 		}
+		return err
 	}
-	wrapper := &pool{DB: f.root, front: f}
-	if db.Statement.ConnPool == *place {
-		db.Statement.ConnPool = wrapper
+	connector, err := f.adopt(root, open)
+	if err == nil {
+		err = open(connector.Attachment) // The pool may have been adopted earlier, and lazily.
 	}
-	*place = wrapper
+	// A dbresolver that came first has its pools already.
+	if resolver, ok := db.Plugins["gorm:db_resolver"].(resolver); ok && err == nil && !lazily {
+		err = resolver.Call(func(conn gorm.ConnPool) (err error) {
+			if pool := poolBehind(conn); pool != nil {
+				_, err = f.adopt(pool, nil)
+			}
+			return err
+		})
+	}
+	if err != nil {
+		return err
+	}
 	return f.register(db)
 }
 
-func (f *front) register(db *gorm.DB) error {
+// resolver is dbresolver's plugin.
+type resolver interface {
+	Call(visit func(gorm.ConnPool) error) error
+}
+
+// adopt returns the Connector under a pool, and puts one there if need be.
+func (f *Front) adopt(db *sql.DB, check func(*engine.Attachment) error) (*sqlcache.Connector, error) {
+	if connector, ok := f.connectors.Load(db); ok {
+		return connector, nil
+	}
+	f.adopting.Lock()
+	defer f.adopting.Unlock()
+	connector, err := sqlcache.Adopt(f.engine, db, check)
+	if err == nil {
+		f.connectors.Store(db, connector)
+		connector.OnClose(func() { f.connectors.Delete(db) })
+	}
+	return connector, err
+}
+
+func (f *Front) register(db *gorm.DB) error {
 	chains := db.Callback()
 	var errs []error
-	for name, processor := range map[string]processor{
-		"gorm:create": chains.Create(), "gorm:update": chains.Update(), "gorm:delete": chains.Delete(),
-		"gorm:raw": chains.Raw(), "gorm:row": chains.Row(), "gorm:query": chains.Query(),
-	} {
-		next := processor.Get(name)
-		if next == nil {
-			return fmt.Errorf("the callback %q has been removed, so statements cannot be seen", name)
+	wrap := func(p processor, name string, wrapper func(next func(*gorm.DB)) func(*gorm.DB)) {
+		if next := p.Get(name); next != nil {
+			errs = append(errs, p.Replace(name, wrapper(next)))
 		}
-		callback := f.routed(next, chainOf(processor), name == "gorm:query" || name == "gorm:row" || name == "gorm:raw")
-		// If another plugin has replaced GORM's query, it keeps its place, and hits reach it as rows.
-		if reflect.ValueOf(next).Pointer() == reflect.ValueOf(stock.Query).Pointer() {
-			callback = f.query
-		}
-		errs = append(errs, processor.Replace(name, callback))
 	}
+	wrap(chains.Create(), "gorm:create", f.watching)
+	wrap(chains.Update(), "gorm:update", f.watching)
+	wrap(chains.Delete(), "gorm:delete", f.watching)
+	wrap(chains.Raw(), "gorm:raw", f.watching)
+	wrap(chains.Row(), "gorm:row", f.reading)
+	wrap(chains.Query(), "gorm:query", func(next func(*gorm.DB)) func(*gorm.DB) {
+		if reflect.ValueOf(next).Pointer() == reflect.ValueOf(stock.Query).Pointer() {
+			return f.query
+		}
+		return f.reading(next) // Another plugin's query keeps its place, and hits reach it as rows.
+	})
 	return errors.Join(errs...)
 }
 
-// routed makes a callback send its statement through a route.
-func (f *front) routed(next func(*gorm.DB), c chain, mayBeOnReplica bool) func(*gorm.DB) {
+// watching makes sure that a callback's statement passes through the driver front.
+func (f *Front) watching(next func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		if db.Error == nil && !db.DryRun {
-			original := db.Statement.ConnPool
-			defer func() { db.Statement.ConnPool = original }()
-			r := f.routeOf(db, mayBeOnReplica)
-			r.last = r.place == inOtherTx && c.endsWith(db)
-			db.Statement.ConnPool = &r
+			_ = db.AddError(f.watch(db.Statement.ConnPool))
 		}
 		next(db)
 	}
 }
 
-// query stands in for GORM's own query callback, so that a hit can skip database/sql.
-func (f *front) query(db *gorm.DB) {
+// reading makes a callback send its query through a route.
+func (f *Front) reading(next func(*gorm.DB)) func(*gorm.DB) {
+	return func(db *gorm.DB) {
+		if db.Error == nil && !db.DryRun {
+			stmt, r := db.Statement, f.routeOf(db)
+			conn, ctx := stmt.ConnPool, stmt.Context
+			defer func() { stmt.ConnPool, stmt.Context = conn, ctx }()
+			if r.place == onPool {
+				stmt.ConnPool = &r
+			} else { // The callback may count on finding a transaction.
+				stmt.Context = r.offer(ctx)
+				_ = db.AddError(f.watch(conn))
+			}
+		}
+		next(db)
+	}
+}
+
+// query stands in for GORM's own query callback.
+func (f *Front) query(db *gorm.DB) {
 	if db.Error != nil {
 		return
 	}
-	if db.DryRun {
-		stock.BuildQuerySQL(db)
+	if stock.BuildQuerySQL(db); db.DryRun || db.Error != nil {
 		return
 	}
-	text := f.build(db)
-	if text == nil {
-		return
-	}
-	stmt, r := db.Statement, f.routeOf(db, true)
-	answer, err := r.answer(stmt.Context, text, stmt.Vars, stmt.Dest)
+	stmt, r := db.Statement, f.routeOf(db)
+	answer, err := r.answer(stmt.Context, f.engine.Recognise(stmt.SQL.String()), stmt.Vars, stmt.Dest)
 	if err != nil {
 		_ = db.AddError(err)
 		return
@@ -133,15 +166,16 @@ func (f *front) query(db *gorm.DB) {
 }
 
 // PoolOf returns the cache of the database to which db sends writes for a table.
-func PoolOf(ctx context.Context, db *gorm.DB, e *engine.Engine, table string) (*engine.Pool, error) {
+func (f *Front) PoolOf(ctx context.Context, db *gorm.DB, table string) (*engine.Pool, error) {
 	db = db.Session(&gorm.Session{NewDB: true, Context: ctx, Initialized: true})
 	db.Statement.Table = table
-	r := (&front{engine: e}).routeOf(db, false)
-	if source := resolvedSource(db); source != nil {
-		r.source = source
+	source := resolvedSource(db)
+	if source == nil {
+		source = poolBehind(db.ConnPool)
 	}
-	if r.source == nil {
-		return nil, fmt.Errorf("cannot tell which database a %T leads to", db.Statement.ConnPool)
+	connector, err := f.adopt(source, nil)
+	if err != nil {
+		return nil, err
 	}
-	return e.Attach(ctx, r.source)
+	return connector.Attachment.Open(ctx)
 }

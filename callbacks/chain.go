@@ -31,12 +31,3 @@ func (c chain) only(known func(name string) bool) bool {
 	}
 	return true
 }
-
-// endsWith reports whether a statement is in GORM's default transaction, with no code of the
-// application's to run after it.
-func (c chain) endsWith(db *gorm.DB) bool {
-	_, own := db.InstanceGet("gorm:started_transaction")
-	model := db.Statement.Schema
-	hooked := model != nil && !db.Statement.SkipHooks && (model.AfterSave || model.AfterCreate || model.AfterUpdate || model.AfterDelete)
-	return own && !hooked && c.only(func(name string) bool { return strings.HasPrefix(name, "gorm:") })
-}

@@ -9,7 +9,6 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/lookup"
 	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
 )
 
@@ -29,7 +28,7 @@ const maxShared = 2048
 const sliceCapacity = 20
 
 // planFor returns the plan for a model, or nil if it has none.
-func planFor(projection *lookup.Projection, model *schema.Schema) *fillPlan {
+func planFor(projection *engine.Projection, model *schema.Schema) *fillPlan {
 	known, ok := projection.Plans.Load(model)
 	if !ok {
 		known = compile(projection, model)
@@ -38,7 +37,7 @@ func planFor(projection *lookup.Projection, model *schema.Schema) *fillPlan {
 	return known.(*fillPlan)
 }
 
-func compile(projection *lookup.Projection, model *schema.Schema) *fillPlan {
+func compile(projection *engine.Projection, model *schema.Schema) *fillPlan {
 	// GORM treats a single column as a Pluck in several cases.
 	if len(projection.Columns) == 1 {
 		return nil

@@ -2,9 +2,11 @@ package callbacks
 
 import (
 	"database/sql"
-	"reflect"
+	"fmt"
 
 	"gorm.io/gorm"
+
+	"github.com/cacheplugin/cacheplugin/sqlcache"
 )
 
 // place is where a statement runs.
@@ -12,88 +14,97 @@ type place uint8
 
 const (
 	onPool place = iota
-	inOurTx
-	inOtherTx
-	// pinned is a single connection, or a wrapper of unknown behaviour.
-	pinned
+	// bound is a transaction or a pinned connection.
+	bound
+	// behindWrapper is another plugin's connection, which may rewrite or reroute the statement.
+	behindWrapper
 )
 
-// route is the way that one statement takes to the database. It implements gorm.ConnPool.
+// route is the way that one query takes to the database. It implements gorm.ConnPool.
 type route struct {
-	front *front
-	// target runs statements without passing through a route again.
-	target gorm.ConnPool
-	place  place
-	// db is the pool that the statement runs on, and source the one that takes its table's writes.
-	db, source *sql.DB
-	tx         *transaction
-	prepared   *gorm.PreparedStmtDB
-	// last is set inOtherTx if no statement of the application's can follow in that transaction.
-	last bool
+	front *Front
+	// ConnPool is the statement's.
+	gorm.ConnPool
+	place    place
+	prepared bool
+	// For a query onPool, own is the Connector under that pool. source is the pool that takes its table's
+	// writes, and cached the Connector under that. Either Connector may be nil.
+	own, cached *sqlcache.Connector
+	source      *sql.DB
 }
 
 // routeOf returns the route of a statement.
-func (f *front) routeOf(db *gorm.DB, mayBeOnReplica bool) route {
+func (f *Front) routeOf(db *gorm.DB) route {
 	r := f.route(db.Statement.ConnPool)
-	if mayBeOnReplica && r.place == onPool && f.engine.Attached(r.db) == nil {
+	if r.place == onPool && (r.own == nil || r.own.Attachment.Opened() == nil) { // It may be a replica.
 		if source := resolvedSource(db); source != nil {
 			r.source = source
+			r.cached, _ = f.connectors.Load(source)
 		}
 	}
 	return r
 }
 
-func (f *front) route(conn gorm.ConnPool) (r route) {
-	r = route{front: f, target: conn}
-	switch c := conn.(type) {
-	case *route:
-		return *c
-	case *pool:
-		r.target, r.db = c.DB, c.DB
-	case *transaction:
-		r.target, r.place, r.db, r.tx = c.Tx, inOurTx, c.pool.DB, c
-	case *gorm.PreparedStmtDB:
-		r = f.route(c.ConnPool)
-		r.target, r.prepared = c, c
-	case *gorm.PreparedStmtTX:
-		r = f.route(c.Tx)
-		// GORM's own statements go beneath our transaction, which would take them for ones prepared by hand.
-		if inner, ok := r.target.(gorm.Tx); ok && r.tx != nil {
-			c = &gorm.PreparedStmtTX{Tx: inner, PreparedStmtDB: c.PreparedStmtDB}
+func (f *Front) route(conn gorm.ConnPool) route {
+	r := route{front: f, ConnPool: conn, place: behindWrapper}
+	inner, prepared := unprepared(conn)
+	switch inner := inner.(type) {
+	case *sql.DB:
+		r.place, r.prepared, r.source = onPool, prepared, inner
+		r.own, _ = f.connectors.Load(inner)
+		r.cached = r.own
+	case *sql.Tx, *sql.Conn:
+		r.place = bound
+	}
+	return r
+}
+
+// unprepared returns what is beneath GORM's cache of prepared statements, and whether there is one.
+func unprepared(conn gorm.ConnPool) (_ gorm.ConnPool, prepared bool) {
+	for ; ; prepared = true {
+		switch c := conn.(type) {
+		case *gorm.PreparedStmtDB:
+			conn = c.ConnPool
+		case *gorm.PreparedStmtTX:
+			conn = c.Tx
+		default:
+			return conn, prepared
 		}
-		r.target, r.prepared = c, c.PreparedStmtDB
-	case *sql.DB: // from dbresolver, or a session that is older than the plugin
-		r.db = c
+	}
+}
+
+// poolBehind returns the pool that a connection leads to, or nil if that cannot be told.
+func poolBehind(conn gorm.ConnPool) *sql.DB {
+	switch inner, _ := unprepared(conn); inner := inner.(type) {
+	case *sql.DB:
+		return inner
 	case *sql.Tx:
-		r.place, r.db = inOtherTx, hidden[sql.DB](c, "db")
+		return sqlcache.PoolOf(inner)
 	case *sql.Conn:
-		r.place, r.db = pinned, hidden[sql.DB](c, "db")
-	default:
-		if r.place = pinned; isTransaction(c) {
-			r.place = inOtherTx
-		}
-		if connector, ok := c.(gorm.GetDBConnector); ok {
-			r.db, _ = connector.GetDBConn() // without one, the root is the best guess
-		}
+		return sqlcache.PoolOf(inner)
+	case gorm.GetDBConnector:
+		db, _ := inner.GetDBConn()
+		return db
 	}
-	if r.db == nil {
-		r.db = f.root
-	}
-	r.source = r.db
-	return r
+	return nil
 }
 
-func isTransaction(conn gorm.ConnPool) bool {
-	_, ok := conn.(gorm.TxCommitter)
-	return ok
-}
-
-// hidden returns a field for which database/sql has no accessor, or nil. GORM does the same.
-func hidden[F any, T sql.Tx | sql.Conn | sql.Row](owner *T, name string) *F {
-	if owner != nil {
-		if field := reflect.ValueOf(owner).Elem().FieldByName(name); field.IsValid() && field.Type() == reflect.TypeFor[*F]() {
-			return (*F)(field.UnsafePointer())
-		}
+// watch makes sure that what is sent on a connection passes through the driver front. A wrapper that hides its
+// pool is taken to lead to one that the cache was installed in.
+func (f *Front) watch(conn gorm.ConnPool) error {
+	db := poolBehind(conn)
+	if db == nil {
+		return nil
+	}
+	connector, err := f.adopt(db, nil)
+	if err != nil {
+		return fmt.Errorf("cacheplugin: %w", err)
+	}
+	switch inner, _ := unprepared(conn); inner := inner.(type) {
+	case *sql.Tx:
+		sqlcache.Watch(connector, inner)
+	case *sql.Conn:
+		sqlcache.Watch(connector, inner)
 	}
 	return nil
 }
@@ -108,5 +119,5 @@ func resolvedSource(db *gorm.DB) *sql.DB {
 	conn, ctx := stmt.ConnPool, stmt.Context
 	defer func() { stmt.ConnPool, stmt.Context = conn, ctx }()
 	switchToSource(db)
-	return new(front).route(stmt.ConnPool).db
+	return poolBehind(stmt.ConnPool)
 }

@@ -32,7 +32,7 @@ type Finder struct {
 }
 
 // NewFinder returns the Finder for the model that dest points to.
-func NewFinder(db *gorm.DB, e *engine.Engine, dest any) (*Finder, error) {
+func NewFinder(front *Front, db *gorm.DB, dest any) (*Finder, error) {
 	if db.Error != nil {
 		return nil, db.Error
 	}
@@ -49,9 +49,9 @@ func NewFinder(db *gorm.DB, e *engine.Engine, dest any) (*Finder, error) {
 		return f, nil
 	}
 	fresh := db.Session(&gorm.Session{NewDB: true}).Model(dest).Table(f.model.Table)
-	r := (&front{engine: e}).routeOf(fresh, false)
-	if source := resolvedSource(fresh); source != nil && source != r.db {
-		r = r.front.route(source)
+	r := front.route(fresh.Statement.ConnPool)
+	if source := resolvedSource(fresh); source != nil && source != r.source {
+		r = front.route(source)
 	}
 	if r.place == onPool {
 		f.route, f.chainLength = &r, f.chain.Len()
@@ -71,7 +71,7 @@ func (f *Finder) predictable(stmt *gorm.Statement) bool {
 	if !f.chain.only(func(name string) bool { return slices.Contains(usual, name) }) {
 		return false
 	}
-	return reflect.ValueOf(stmt.Callback().Query().Get("gorm:query")).Pointer() == reflect.ValueOf(new(front).query).Pointer() &&
+	return reflect.ValueOf(stmt.Callback().Query().Get("gorm:query")).Pointer() == reflect.ValueOf(new(Front).query).Pointer() &&
 		stockClauses(f.db, f.model)
 }
 
@@ -153,4 +153,13 @@ func (f *Finder) build(db *gorm.DB, args []any) *gorm.DB {
 		keys = append(keys, key)
 	}
 	return db.Where(clause.IN{Column: columns, Values: keys})
+}
+
+// stockClauses reports whether only GORM's own code, which ignores the context, builds a model's queries.
+func stockClauses(db *gorm.DB, model *schema.Schema) bool {
+	return !slices.ContainsFunc([]string{"SELECT", "FROM", "WHERE", "ORDER BY", "LIMIT"}, func(name string) bool { return db.ClauseBuilders[name] != nil }) &&
+		!slices.ContainsFunc(model.QueryClauses, func(c clause.Interface) bool {
+			softDelete, ok := c.(gorm.SoftDeleteQueryClause)
+			return !ok || softDelete.ZeroValue.Valid
+		})
 }

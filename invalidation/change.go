@@ -1,69 +1,108 @@
 package invalidation
 
 import (
-	"database/sql"
+	"context"
 	"database/sql/driver"
-	"fmt"
 	"slices"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
 )
 
-// maxFound is the most rows that a locking read finds for one statement before the table is retired.
-const maxFound = 1000
-
 // change plans an UPDATE or a DELETE.
-func (p *planner) change() (afterRun, error) {
+func (p *planner) change() afterRun {
 	s, table := p.statement, p.table
 	var ids []rowkey.ID
 	keys, _ := predicate.FindKeys(table, table.Key, s.Where)
-	named := keys != nil
-	if named {
+	byKey := keys != nil
+	if byKey {
 		var err error
 		ids, err = keys.IDs(p.args, nil)
-		named = err == nil
-		if len(ids) == 1 && s.Kind == statement.Update {
-			p.onlyRow = ids[0]
-		}
+		byKey = err == nil
 		// Once a prepared statement has been given a number for a string, MySQL casts the strings that
 		// it is given later too, and they match rows that no query of ours would find.
-		if !named && keys.CastsStrings(p.args) {
+		if !byKey && keys.CastsStrings(p.args) {
 			s.Recast.Store(true)
 		} else if s.Recast.Load() {
 			p.retireWritten(p.schema.Catalog, s.Tables[0])
-			return nil, nil
+			return nil
 		}
 	}
 
 	change := catalog.Change{Delete: true}
 	if s.Kind == statement.Update {
-		change = catalog.Change{Update: true}
-		change.Assigned = p.movedKeys(ids)
+		change = catalog.Change{Update: true, Assigned: p.movedKeys(ids)}
 	}
 	p.RetireReach(table.Triggered(change))
 	cascades := table.Cascaded(change)
-	findable := p.conn != nil && s.Source != nil && s.Source.EndParam <= len(p.args.Values)
-	// A delete's children can be found, once it is certain which rows go.
-	if followed := change.Delete && findable && reaches(cascades); !followed {
+	if !change.Delete || p.standing(cascades.Tables...) || !p.traceable(cascades, byKey) {
 		p.RetireReach(cascades)
 		cascades = catalog.Reach{}
 	}
 	switch {
-	case named && !reaches(cascades):
+	case byKey:
 		p.Changed(table.Name, ids...)
-		return nil, nil
-	case !findable:
+		return p.searchChildren(ids, cascades)
+	case len(p.args.Values) < s.Params, p.standing(table) && !reaches(cascades):
 		p.Retire(table.Name)
-		return nil, nil
+		p.RetireReach(cascades)
+		return nil
+	default:
+		return p.searchRows(cascades)
 	}
-	after, err := p.findRows(change, cascades)
-	if named {
-		p.Changed(table.Name, ids...)
+}
+
+// searchChildren is the afterRun of a write whose own rows are known.
+func (p *planner) searchChildren(parents []rowkey.ID, cascades catalog.Reach) afterRun {
+	if !reaches(cascades) {
+		return nil
 	}
-	return after, err
+	p.worst.RetireReach(cascades)
+	return func(_ *Set, result Result) search {
+		if result.affected() == 0 {
+			return nil
+		}
+		return func(ctx context.Context, found *Set) {
+			if !p.findCascade(ctx, found, parents) {
+				found.RetireReach(cascades)
+			}
+		}
+	}
+}
+
+// searchRows is the afterRun of a write by condition.
+func (p *planner) searchRows(cascades catalog.Reach) afterRun {
+	table, source := p.table, p.statement.Source
+	p.worst.Retire(table.Name)
+	p.worst.RetireReach(cascades)
+	args := make([]any, len(source.Params))
+	for i, index := range source.Params {
+		args[i] = detached(p.args.Values[index])
+	}
+	seesAll := !p.touched[table.Name]
+	return func(known *Set, result Result) search {
+		affected := result.affected()
+		if affected > maxFound {
+			known.Merge(p.worst)
+		}
+		if affected == 0 || affected > maxFound {
+			return nil
+		}
+		return func(ctx context.Context, found *Set) {
+			ids, rows := p.find(ctx, table, source.Text, args)
+			// Too few rows mean that the condition was not repeatable after all, or that a replica answered.
+			if rows < 0 || seesAll && int64(rows) < affected {
+				found.Merge(p.worst)
+				return
+			}
+			found.Changed(table.Name, ids...)
+			if reaches(cascades) && (len(ids) < rows || !p.findCascade(ctx, found, ids)) {
+				found.RetireReach(cascades)
+			}
+		}
+	}
 }
 
 // movedKeys adds the keys that an UPDATE of the rows ids may move them to, and returns the columns
@@ -95,117 +134,6 @@ func (p *planner) movedKeys(ids []rowkey.ID) []*catalog.Column {
 		}
 	}
 	return assigned
-}
-
-// findRows locks and adds the rows that the statement's condition selects.
-//
-// The statement may still touch others: below REPEATABLE READ a row can start to match in between,
-// and a condition can depend on the time. So afterwards the locked rows are read again, and unless
-// as many have changed as the server reports, the table is retired.
-func (p *planner) findRows(change catalog.Change, cascades catalog.Reach) (afterRun, error) {
-	s, table := p.statement, p.table
-	giveUp := func() {
-		p.Retire(table.Name)
-		p.RetireReach(cascades)
-	}
-	list := "SELECT " + predicate.SelectList(table.Key)
-	for _, column := range change.Assigned {
-		list += ", CRC32(" + column.Quoted + ")" // a collision only undercounts
-	}
-	limit := int64(maxFound + 1)
-	if s.Limit != nil {
-		if n, ok := p.args.Count(*s.Limit); ok {
-			limit = min(limit, n)
-		}
-	}
-	args := p.args.Values[s.Source.FirstParam:s.Source.EndParam]
-	rows, ok, err := p.lock(fmt.Sprintf("%s FROM %s LIMIT %d", list, s.Source.Text, limit), args)
-	if !ok {
-		giveUp()
-		return nil, err
-	}
-	before, ids := fingerprints(table, rows)
-	p.Changed(table.Name, ids...)
-	if reaches(cascades) {
-		if len(ids) < len(rows) {
-			p.RetireReach(cascades)
-		} else if err := p.followDelete(ids, cascades); err != nil {
-			return nil, err
-		}
-	}
-	if len(rows) == 1 && p.namesOneRow() {
-		return nil, nil
-	}
-	return func(result sql.Result) error {
-		affected, err := p.affected(result)
-		if affected > 0 && affected <= int64(len(ids)) && err == nil {
-			var changed int64
-			changed, err = p.countChanged(list, before, ids)
-			affected -= changed
-		}
-		if affected != 0 || err != nil {
-			giveUp()
-		}
-		return err
-	}, nil
-}
-
-// lock runs a SELECT FOR UPDATE. It returns false if the rows could not be had or are too many.
-func (p *planner) lock(text string, args []any) (rows [][]driver.Value, ok bool, err error) {
-	// Without gap locks, an UPDATE passes over locked rows that do not match. A SELECT would wait.
-	waits := p.gapLocks || !p.schema.Settings.SafeNowait
-	if text += " FOR UPDATE"; !waits {
-		text += " NOWAIT"
-	}
-	set, err := p.query(text, args, waits)
-	if set == nil || len(set.Rows) > maxFound {
-		return nil, false, err
-	}
-	return set.Rows, true, nil
-}
-
-// fingerprints returns the rest of each row by the ID in its first columns. Rows without an ID are
-// left out: they are never cached.
-func fingerprints(table *catalog.Table, rows [][]driver.Value) (map[rowkey.ID]string, []rowkey.ID) {
-	prints, ids := make(map[rowkey.ID]string, len(rows)), make([]rowkey.ID, 0, len(rows))
-	for _, row := range rows {
-		if id, ok := rowkey.Stored(table.Key, row[:len(table.Key)]); ok {
-			prints[id], ids = fmt.Sprint(row[len(table.Key):]), append(ids, id)
-		}
-	}
-	return prints, ids
-}
-
-// countChanged returns how many of the rows ids have gone or differ from before.
-func (p *planner) countChanged(list string, before map[rowkey.ID]string, ids []rowkey.ID) (changed int64, err error) {
-	if len(ids) == 0 {
-		return 0, nil
-	}
-	// The locks are ours already. A plain read could see an older snapshot, or start one.
-	rows, ok, err := p.lock(list+" FROM "+p.table.Quoted+" FORCE INDEX (PRIMARY) WHERE "+rowkey.Where(p.table.Key, ids), nil)
-	if !ok {
-		return 0, err
-	}
-	after, _ := fingerprints(p.table, rows)
-	for id, old := range before {
-		if current, exists := after[id]; !exists || current != old {
-			changed++
-		}
-	}
-	return changed, nil
-}
-
-// namesOneRow reports whether the conditions give a single value of a unique key.
-func (p *planner) namesOneRow() bool {
-	return slices.ContainsFunc(uniqueKeys(p.table), func(columns []*catalog.Column) bool {
-		keys, _ := predicate.FindKeys(p.table, columns, p.statement.Where)
-		if keys == nil || keys.Count != 1 {
-			return false
-		}
-		values := make([]driver.Value, len(columns))
-		keys.Tuple(p.args, 0, values)
-		return fit(columns, values)
-	})
 }
 
 // uniqueKeys returns the primary key and then each unique index, which is nil if it is not on whole columns.

@@ -1,15 +1,17 @@
 package invalidation
 
 import (
-	"database/sql"
+	"context"
 	"database/sql/driver"
 	"slices"
 	"strings"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/keyquery"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
 )
 
 // insertion is an INSERT's rows, read by column.
@@ -33,49 +35,55 @@ func (p *planner) insert() afterRun {
 	p.RetireReach(table.Triggered(in.change))
 	p.RetireReach(table.Cascaded(in.change))
 	// GORM's "id = id" changes nothing, unless a trigger does.
-	overwrites := s.Replace || !known || len(assigned) > 0 || in.change.Update && slices.ContainsFunc(table.Columns,
+	overwrites := s.Replace || len(assigned) > 0 || in.change.Update && slices.ContainsFunc(table.Columns,
 		func(c *catalog.Column) bool { return table.TriggerMaySet(catalog.Change{Update: true}, c) })
-	if table.Uncacheable != "" || !in.findColumns() {
-		if p.InsertedUnknown(table.Name); overwrites || table.Uncacheable != "" {
+	if !known || table.Uncacheable != "" || p.standing(table) {
+		p.Retire(table.Name)
+		return nil
+	}
+	if !in.findColumns() {
+		p.InsertedUnknown(table.Name)
+		if overwrites {
 			p.Retire(table.Name)
 		}
 		return nil
 	}
 
 	explicit, automatic, unknown := in.keys()
-	var victims afterRun
-	if overwrites {
-		p.Changed(table.Name, explicit...)
-		if victims = in.collisions(unknown); !known {
-			p.Retire(table.Name)
-		}
-	}
 	// Generated keys are evenly spaced only if every row has one.
-	countable := p.conn != nil && len(automatic) == len(s.Rows)
-	record := func() {
-		if p.Inserted(table.Name, explicit...); unknown || len(automatic) > 0 && !countable {
-			p.InsertedUnknown(table.Name)
-		}
+	if unknown || automatic != nil && len(automatic) < len(s.Rows) && !s.Returns {
+		p.InsertedUnknown(table.Name)
+		automatic = nil
 	}
-	if p.conn == nil {
-		record()
+	var collisions search
+	switch mayDoNothing := s.Ignore || in.change.Update; {
+	case overwrites:
+		p.Changed(table.Name, explicit...)
+		collisions = in.collisions(unknown)
+	case mayDoNothing && p.cheapAfterwards: // GORM offers a row's associations again whenever it saves the row.
+		p.worst.Inserted(table.Name, explicit...)
+	default:
+		p.Inserted(table.Name, explicit...)
+	}
+	if automatic != nil {
+		p.worst.InsertedUnknown(table.Name)
+	}
+	if p.worst.Empty() {
 		return nil
 	}
-	return func(result sql.Result) error {
-		if result != nil && !overwrites {
-			if affected, err := result.RowsAffected(); affected == 0 && err == nil {
-				return nil // every row was there already
-			}
+	return func(known *Set, result Result) search {
+		affected := result.affected()
+		if affected == 0 {
+			return nil // Every row was there already, just as it is now.
 		}
-		if record(); countable {
-			if err := in.generatedKeys(automatic, result); err != nil {
-				return err
-			}
+		known.Inserted(table.Name, explicit...)
+		if automatic != nil && !in.addGenerated(known, automatic, result) {
+			known.InsertedUnknown(table.Name)
 		}
-		if victims != nil {
-			return victims(result)
+		if affected == 1 && len(s.Rows) == 1 {
+			return nil // The row was inserted, or left as it was.
 		}
-		return nil
+		return collisions
 	}
 }
 
@@ -103,10 +111,7 @@ func (in *insertion) tuples(columns []*catalog.Column) [][]driver.Value {
 		for i, row := range in.statement.Rows {
 			var value driver.Value
 			if given := place >= 0 && len(row) > 0 && row[place].Kind != statement.Default; given {
-				value = in.args.Value(row[place])
-				if data, ok := value.([]byte); ok {
-					value = slices.Clone(data) // the caller may reuse it before the follow-up
-				}
+				value = detached(in.args.Value(row[place]))
 			} else if !column.DefaultsToNull && !column.AutoIncrement {
 				value = opaque{}
 			}
@@ -159,64 +164,73 @@ func kinds(tuple []driver.Value) []valueKind {
 	return kinds
 }
 
-// generatedKeys adds the keys that the server made. It reserves them for all the rows at once, so
-// even if some rows collide, those inserted are among the evenly spaced keys from the first.
-func (in *insertion) generatedKeys(tuples [][]driver.Value, result sql.Result) (err error) {
-	first, step, table := int64(0), int64(1), in.table
-	if result != nil {
-		first, err = result.LastInsertId()
-	} else {
-		first, err = in.number("LAST_INSERT_ID()")
+// addGenerated adds the keys that the server made, and reports whether it could tell them.
+func (in *insertion) addGenerated(set *Set, tuples [][]driver.Value, result Result) bool {
+	key, place := in.table.Key, slices.Index(kinds(tuples[0]), isGenerated)
+	if len(key) > 1 && len(in.statement.Rows) > 1 { // It would matter which row got which value.
+		return false
 	}
-	if len(tuples) > 1 && err == nil {
-		step, err = in.number("@@auto_increment_increment")
-	}
-	// With a second key column, it would matter which row got which value.
-	if err != nil || first < 0 || step <= 0 || len(table.Key) > 1 && len(tuples) > 1 {
-		in.InsertedUnknown(table.Name)
-		return err
-	}
-	for i, tuple := range tuples {
-		tuple[slices.Index(kinds(tuple), isGenerated)] = first + int64(i)*step
-		if id, verdict := rowkey.Of(table.Key, tuple); verdict == rowkey.Exact && fit(table.Key, tuple) {
-			in.Inserted(table.Name, id)
-		} else if first > 0 {
-			in.InsertedUnknown(table.Name)
+	values, ok := in.generatedValues(key[place], len(tuples), result)
+	for _, value := range values {
+		tuples[0][place] = value
+		id, verdict := rowkey.Of(key, tuples[0])
+		if verdict != rowkey.Exact || !fit(key, tuples[0]) {
+			return false
 		}
+		set.Inserted(in.table.Name, id)
 	}
-	return nil
+	return ok
 }
 
-// collisions returns the step that finds the rows an upsert overwrote other than by a known primary
-// key. Afterwards each still has a unique value that the statement offered, and is locked by it.
-// Looking beforehand would lock the gaps of values not yet there, and deadlock with other upserts.
-func (in *insertion) collisions(unknownKeys bool) afterRun {
-	s, table := in.statement, in.table
+// generatedValues returns at least the values that so many rows were given in a column. The server reserves
+// them all at once, so even if some rows collide, those inserted are among the evenly spaced ones from the first.
+func (in *insertion) generatedValues(column *catalog.Column, rows int, result Result) (values []driver.Value, ok bool) {
+	if in.statement.Returns && result.Returned != nil {
+		at := slices.IndexFunc(result.Returned.Columns, func(c rowset.Column) bool { return in.table.Column(c.Name) == column })
+		if at < 0 || column.Bits == 8 { // The driver may make a bool of that.
+			return nil, false
+		}
+		for row := range result.Returned.Rows {
+			values = append(values, result.Returned.Rows[row][at])
+		}
+		return values, true
+	}
+	if result.Result == nil || rows < len(in.statement.Rows) || rows > 1 && in.keyStep <= 0 {
+		return nil, false
+	}
+	first, err := result.LastInsertId()
+	for i := 0; i < rows && first > 0; i++ {
+		values = append(values, first+int64(i)*in.keyStep)
+	}
+	return values, err == nil && first >= 0
+}
+
+// collisions returns the search for the rows that an upsert overwrites other than by a known primary key, or
+// nil if there can be none. The committed version of each has a unique value that the statement offers.
+func (in *insertion) collisions(unknownKeys bool) search {
+	table := in.table
+	if in.movesKey() {
+		in.InsertedUnknown(table.Name)
+	}
 	var terms []string
 	var args []any
-	offered := map[int]bool{} // the rows that have a term
 	for i, columns := range uniqueKeys(table) {
-		primary := i == 0
-		if columns == nil || slices.ContainsFunc(columns, func(c *catalog.Column) bool { return in.rewrites(c, primary) }) {
+		if columns == nil {
 			in.Retire(table.Name)
 			return nil
 		}
-		if primary && !unknownKeys {
+		if i == 0 && !unknownKeys {
 			continue
 		}
-		names := make([]string, len(columns))
-		for c, column := range columns {
-			names[c] = column.Quoted + " = ?"
-		}
-		for row, tuple := range in.tuples(columns) {
+		for _, tuple := range in.tuples(columns) {
 			if slices.ContainsFunc(kinds(tuple), func(kind valueKind) bool { return kind != isValue }) {
-				continue // it collides with nothing
+				continue // It collides with nothing.
 			}
-			if !fit(columns, tuple) || in.conn == nil || s.Replace || len(terms) == predicate.MaxKeys {
+			if !fit(columns, tuple) || len(terms) == predicate.MaxKeys {
 				in.Retire(table.Name)
 				return nil
 			}
-			terms, offered[row] = append(terms, strings.Join(names, " AND ")), true
+			terms = append(terms, keyquery.Equal(columns))
 			for _, value := range tuple {
 				args = append(args, value)
 			}
@@ -225,33 +239,25 @@ func (in *insertion) collisions(unknownKeys bool) afterRun {
 	if terms == nil {
 		return nil
 	}
-	return func(result sql.Result) error {
-		if result != nil && len(s.Rows) == 1 {
-			if affected, err := result.RowsAffected(); affected == 1 && err == nil {
-				return nil // it was inserted, or left as it was
-			}
+	in.worst.Retire(table.Name)
+	return func(ctx context.Context, found *Set) {
+		ids, rows := in.find(ctx, table, table.Quoted+" WHERE "+strings.Join(terms, " OR "), args)
+		found.Changed(table.Name, ids...)
+		if rows < 0 {
+			found.Retire(table.Name)
 		}
-		set, err := in.query("SELECT "+predicate.SelectList(table.Key)+" FROM "+table.Quoted+
-			" WHERE "+strings.Join(terms, " OR ")+" FOR UPDATE SKIP LOCKED", args, false)
-		// Older servers skip even a row of our own, if the scan wants a wider lock and somebody is waiting.
-		if set == nil || len(set.Rows) < len(offered) {
-			in.Retire(table.Name)
-			return err
-		}
-		_, ids := fingerprints(table, set.Rows)
-		in.Changed(table.Name, ids...)
-		return nil
 	}
 }
 
-// rewrites reports whether an upsert can give a unique column a value by which its row is not found again.
-func (in *insertion) rewrites(column *catalog.Column, primary bool) bool {
-	if column.UpdatesItself || in.change.Update && in.table.TriggerMaySet(catalog.Change{Update: true}, column) {
+// movesKey reports whether an upsert can give a row a primary key that the statement does not offer.
+func (in *insertion) movesKey() bool {
+	key := in.table.Key
+	if in.change.Update && slices.ContainsFunc(key, func(c *catalog.Column) bool { return in.table.TriggerMaySet(catalog.Change{Update: true}, c) }) {
 		return true
 	}
 	return slices.ContainsFunc(in.statement.Set, func(a statement.Assignment) bool {
-		// A row found through another index would move to the offered primary key.
-		harmless := a.Value.Kind == statement.Unchanged || a.Value.Kind == statement.Inserted && (!primary || len(uniqueKeys(in.table)) == 1)
-		return in.table.Column(a.Column) == column && !harmless
+		// A row that is found through another index moves to the offered key, or to a part of it.
+		offered := a.Value.Kind == statement.Inserted && len(uniqueKeys(in.table)) == 1
+		return slices.Contains(key, in.table.Column(a.Column)) && a.Value.Kind != statement.Unchanged && !offered
 	})
 }

@@ -1,127 +1,128 @@
-// Package invalidation works out which cached rows a write touches, and retires them before the
-// write can be seen.
+// Package invalidation works out which tags a write touches, and has them announced before the write can
+// be seen. It takes no lock and sends no query on the writer's connection between its statements.
 //
 // Applications do not import this package: they use package cacheplugin.
 //
-// A write is invalidated while it holds its row locks, so that no fill can get between the
-// invalidation and the commit. How that is arranged depends on where it runs:
+// A Session follows one connection. How a write is announced depends on where it runs:
 //
-//   - in a transaction whose commit we see: once, just before the commit;
-//   - in any other transaction: after each statement;
-//   - on its own: inside a transaction that we wrap around it;
-//   - where we may not wrap it, or it commits by itself: before, behind a fence that stops fills,
-//     and again after.
+//   - In a transaction, its rows are announced beside the statement, and only the commit waits.
+//   - Outside one, they are announced first, and the statement goes as it is.
+//   - If its rows are known only afterwards, it is wrapped in a transaction, and another connection
+//     searches for them between the statement and the commit.
+//   - Where it may not be wrapped, or nobody knows whether it will commit, its tables are announced first.
 package invalidation
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/cacheplugin/cacheplugin/internal/background"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/source"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/session"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/sidepool"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
-// DefaultDelay is the time until the second delete.
-const DefaultDelay = 500 * time.Millisecond
-
-// ErrUnavailable is why a strict Invalidator refuses a write.
-var ErrUnavailable = errors.New("cacheplugin: Redis cannot take the invalidation")
-
-const retryPause = 20 * time.Millisecond
+// The server is asked whether it is done with an interrupted write at an interval that grows between these.
+const firstPoll, lastPoll = 5 * time.Millisecond, 250 * time.Millisecond
 
 // Options configures an Invalidator.
 type Options struct {
-	Source *source.Source
+	Cache  *cache.Database
+	Schema *schema.Tracker
+	Pools  sidepool.Pools
 	Stats  *stats.Registry
-	// Delay is the time until the second delete. Zero means that there is none.
-	Delay time.Duration
-	// Strict fails a write that cannot be invalidated, instead of suspending the cache.
-	Strict bool
-	// Committed, if set, is given the rows of each commit that succeeded, before it returns.
-	Committed func(ctx context.Context, rows map[string][]rowkey.ID)
-	// Handover, if set, is asked about a row that the transaction on conn has updated. It may return nil.
-	Handover func(table string, id rowkey.ID, conn rowset.Querier) Handover
+	// AlwaysCached, if set, reports whether a table is to stay cached however often it is written.
+	AlwaysCached func(table string) bool
+	// WritesThrough, if set, reports whether a table's rows go to Reload after a commit, before that returns.
+	WritesThrough func(table string) bool
+	Reload        func(ctx context.Context, rows map[string][]rowkey.ID)
 }
 
 // Invalidator invalidates the writes of one pool.
 type Invalidator struct {
 	Options
-	paused sync.Map // table to the time.Time at which its fills were last paused
+	changedSessions atomic.Int32
 }
 
 // New returns an Invalidator.
 func New(options Options) *Invalidator { return &Invalidator{Options: options} }
 
-// Invalidate returns once no instance can read what the set names from the cache.
+// ChangedSessions returns how many connections have gone back to the pool with other settings than the
+// rest, or in a transaction. The cache answers nothing for those.
+func (v *Invalidator) ChangedSessions() int { return int(v.changedSessions.Load()) }
+
+// Concerns reports whether statements can change rows, the schema or the session, and so need Execute.
+func (v *Invalidator) Concerns(ctx context.Context, statements []*statement.Statement) bool {
+	for _, s := range statements {
+		if !isRead(s) || v.callsStoredFunction(ctx, s) {
+			return true
+		}
+	}
+	return false
+}
+
+// Invalidate returns once no instance can read from the cache what the set names, which has been committed.
 func (v *Invalidator) Invalidate(ctx context.Context, set *Set) error {
-	_, err := v.send(ctx, v.request(set, v.Source.LastSchema()))
-	return err
-}
-
-// Follow is Invalidate for writes that have already committed, which nobody waits for. It makes one
-// attempt, and tells the holders of local copies without waiting for their answers. It reports
-// whether there has been DDL since schema was loaded.
-func (v *Invalidator) Follow(ctx context.Context, set *Set, schema *source.Schema) (outdated bool, err error) {
-	request := v.request(set, schema)
-	receipt, err := v.Source.Trust.State().Space.Invalidate(ctx, request)
-	if err == nil {
-		v.count(request)
-		v.Source.Store.Tell(ctx, receipt.Holders)
+	tx := v.begin()
+	tx.pending.Merge(set)
+	if err := tx.prepare(ctx); err != nil {
+		tx.rollBack()
+		return err
 	}
-	return receipt.SchemaChanged, err
+	v.count(set)
+	tx.finish(context.WithoutCancel(ctx), false)
+	return nil
 }
 
-func (v *Invalidator) request(set *Set, schema *source.Schema) store.Invalidation {
-	return store.Invalidation{Changes: set.changes(), SchemaChanged: set.schema, Schema: schema.Version, Delay: v.Delay}
+// Follow announces writes that were made elsewhere and may not be visible yet. It makes one attempt.
+func (v *Invalidator) Follow(ctx context.Context, set *Set) (*cache.Write, error) {
+	write := v.Cache.NewWrite()
+	if err := write.Follow(ctx, set.tags()); err != nil {
+		write.End()
+		return nil, err
+	}
+	v.count(set)
+	return write, nil
 }
 
-// send carries out a request, or makes sure that nobody uses the cache without it. It reports
-// whether the request's schema version is out of date.
-func (v *Invalidator) send(ctx context.Context, request store.Invalidation) (outdated bool, err error) {
-	monitor, deadline := v.Source.Trust, time.Now().Add(store.Lease)
-	for attempt := 1; ; attempt++ {
-		if suspended, err := monitor.AwaitPermit(ctx); suspended || err != nil {
-			return false, err
-		}
-		receipt, err := monitor.State().Space.Invalidate(ctx, request)
-		if err == nil {
-			v.count(request)
-			return receipt.SchemaChanged, v.Source.Store.Revoke(ctx, receipt.Holders)
-		}
-		if ctx.Err() != nil {
-			return false, ctx.Err()
-		}
-		// There are always two attempts, since the first may have timed out while this process was paused.
-		if attempt > 1 && time.Until(deadline) < retryPause || errors.Is(err, redis.ErrClosed) {
-			if v.Strict {
-				return false, fmt.Errorf("%w: %w", ErrUnavailable, err)
-			}
-			return false, monitor.Suspend(ctx, err)
-		}
-		if err := background.Sleep(ctx, retryPause); err != nil {
-			return false, err
+// count adds a set that has been announced to the statistics.
+func (v *Invalidator) count(set *Set) {
+	if set.everything {
+		v.Stats.Table("").Retirements.Add(1)
+		return
+	}
+	for name, t := range set.tables {
+		switch rows := len(t.ids()); {
+		case v.Cache.Standing(name):
+		case t.scope == cache.WholeTable:
+			v.Stats.Table(name).Retirements.Add(1)
+		case rows > 0:
+			v.Stats.Table(name).Invalidations.Add(uint64(rows))
 		}
 	}
 }
 
-func (v *Invalidator) count(request store.Invalidation) {
-	if request.Fence.Life > 0 {
-		return // the same changes follow when the fence is lifted
-	}
-	for _, change := range request.Changes {
-		if change.Scope >= store.WholeTable {
-			v.Stats.Table(change.Table).Retirements.Add(1)
-		} else if rows := len(change.IDs) - 1; rows > 0 { // less the table's version
-			v.Stats.Table(change.Table).Invalidations.Add(uint64(rows))
+// awaitServer returns once nothing that was sent on a lost connection can still take effect. Without the
+// connection's ID, or a sign of work on it, that is after the time for which a statement waits for a lock.
+func (v *Invalidator) awaitServer(ctx context.Context, id int64) error {
+	began := time.Now()
+	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
+		activity := session.Idle
+		if id != 0 {
+			asking, cancel := context.WithTimeout(ctx, 3*cache.Lease)
+			activity, _ = session.ActivityOf(asking, v.Pools.Background, id) // A failure counts as no sign.
+			cancel()
+		}
+		if activity == session.Gone || activity == session.Idle && time.Since(began) > v.Cache.LandingTime+cache.Lease {
+			return nil
+		}
+		if err := background.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }

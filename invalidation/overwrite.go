@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
 )
 
 // Overwrite is the part of a write that puts the application's own values into rows that it names
@@ -18,16 +18,17 @@ type Overwrite struct {
 	Rows    []rowkey.ID
 }
 
-// Overwrites returns those that a write would make in the wanted tables, going by its text and arguments.
-func (v *Invalidator) Overwrites(ctx context.Context, w Write, wanted func(table string) bool) (all []Overwrite) {
-	for _, s := range w.Statements {
-		if !isSingleTableWrite(s) || len(s.Set) == 0 && !s.Replace {
+// Overwrites returns those that a call would make in the wanted tables, going by its text and arguments.
+func (s *Session) Overwrites(ctx context.Context, v *Invalidator, call Call, wanted func(table string) bool) (all []Overwrite) {
+	s.join(v)
+	for _, parsed := range call.Statements {
+		if !isSingleTableWrite(parsed) || len(parsed.Set) == 0 && !parsed.Replace {
 			continue
 		}
-		if name, ours := v.Source.LastSchema().Canonical(s.Tables[0]); !ours || !wanted(name) {
+		if name, ours := v.Schema.Last().Canonical(parsed.Tables[0]); !ours || !wanted(name) {
 			continue
 		}
-		if p := new(effects).planner(ctx, v, w, s); p.table != nil && p.table.Uncacheable == "" {
+		if p := s.planner(ctx, new(effects), call, parsed); p.table != nil && p.table.Uncacheable == "" {
 			all = append(all, p.overwrite())
 		}
 	}

@@ -3,11 +3,11 @@ package invalidation
 import (
 	"slices"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/internal/trust"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statetable"
 )
 
 // Set is what some writes have made stale. Its zero value is empty. Its size is bounded: past
@@ -18,7 +18,7 @@ type Set struct {
 }
 
 type tableSet struct {
-	scope             store.Scope
+	scope             cache.Scope
 	changed, inserted []rowkey.ID
 }
 
@@ -37,17 +37,17 @@ func (s *Set) table(name string) *tableSet {
 // Changed adds rows that were updated or deleted.
 func (s *Set) Changed(table string, ids ...rowkey.ID) {
 	t := s.table(table)
-	t.add(&t.changed, ids, store.WholeTable)
+	t.add(&t.changed, ids, cache.WholeTable)
 }
 
 // Inserted adds rows that did not exist before.
 func (s *Set) Inserted(table string, ids ...rowkey.ID) {
 	t := s.table(table)
-	t.add(&t.inserted, ids, store.Absences)
+	t.add(&t.inserted, ids, cache.Absences)
 }
 
-func (t *tableSet) add(list *[]rowkey.ID, ids []rowkey.ID, overflow store.Scope) {
-	if t.scope == store.WholeTable {
+func (t *tableSet) add(list *[]rowkey.ID, ids []rowkey.ID, overflow cache.Scope) {
+	if t.scope == cache.WholeTable {
 		return
 	}
 	// Repeats are removed only now and then, which keeps adding linear.
@@ -66,11 +66,11 @@ func distinct(ids []rowkey.ID) []rowkey.ID {
 // InsertedUnknown adds rows whose keys are not known, and which did not exist before.
 func (s *Set) InsertedUnknown(table string) {
 	t := s.table(table)
-	t.scope = max(t.scope, store.Absences)
+	t.scope = max(t.scope, cache.Absences)
 }
 
 // Retire adds every row of a table.
-func (s *Set) Retire(table string) { *s.table(table) = tableSet{scope: store.WholeTable} }
+func (s *Set) Retire(table string) { *s.table(table) = tableSet{scope: cache.WholeTable} }
 
 // RetireReach adds what triggers or cascades can change.
 func (s *Set) RetireReach(reach catalog.Reach) {
@@ -85,6 +85,9 @@ func (s *Set) RetireAll() { s.everything = true }
 
 // SchemaChanged makes every instance reload its catalog.
 func (s *Set) SchemaChanged() { s.schema = true }
+
+// ChangesSchema reports whether SchemaChanged has been called, or the set has DDL.
+func (s *Set) ChangesSchema() bool { return s.schema }
 
 // Empty reports whether there is nothing to invalidate.
 func (s *Set) Empty() bool { return !s.everything && !s.schema && len(s.tables) == 0 }
@@ -101,23 +104,60 @@ func (s *Set) Rows() map[string][]rowkey.ID {
 }
 
 func (t *tableSet) ids() []rowkey.ID {
-	if t.scope == store.WholeTable {
+	if t.scope == cache.WholeTable {
 		return nil
 	}
 	return distinct(slices.Concat(t.changed, t.inserted))
 }
 
-// changes returns the set in the store's terms.
-func (s *Set) changes() []store.Change {
-	if s.everything {
-		return []store.Change{{Scope: store.Everything}}
+// Covers reports whether the set already stands for any change to a table's rows or, with
+// insertsOnly, for any insert. Working out more such rows would be wasted.
+func (s *Set) Covers(table string, insertsOnly bool) bool {
+	t := s.tables[table]
+	return s.everything || t != nil && (t.scope == cache.WholeTable || insertsOnly && t.scope == cache.Absences)
+}
+
+// Merge adds all that another set has.
+func (s *Set) Merge(other *Set) {
+	s.everything, s.schema = s.everything || other.everything, s.schema || other.schema
+	for name, t := range other.tables {
+		s.table(name).scope = max(s.table(name).scope, t.scope)
+		s.Changed(name, t.changed...)
+		s.Inserted(name, t.inserted...)
 	}
-	if len(s.tables) == 0 {
-		return []store.Change{{Table: trust.Table}} // never cached: it only carries the schema's version
+}
+
+// noTable takes the place of a table for a write that changes none that the catalog has. Announcing it
+// still finds out whether the catalog is out of date.
+const noTable = statetable.Name
+
+// tags returns all that has to be announced for the set.
+func (s *Set) tags() []cache.Tag {
+	switch {
+	case s.everything:
+		return []cache.Tag{{Scope: cache.Everything}}
+	case len(s.tables) == 0:
+		return []cache.Tag{{Table: noTable, ID: cache.VersionID}}
 	}
-	changes := make([]store.Change, 0, len(s.tables))
+	tags := s.rowTags()
 	for name, t := range s.tables {
-		changes = append(changes, store.Change{Table: name, Scope: t.scope, IDs: append(t.ids(), store.VersionID)})
+		if t.scope != cache.Row {
+			tags = append(tags, cache.Tag{Table: name, Scope: t.scope})
+		}
 	}
-	return changes
+	return tags
+}
+
+// rowTags returns the tags of the rows that the set names one by one, and of their tables' versions.
+func (s *Set) rowTags() (tags []cache.Tag) {
+	for name, t := range s.tables {
+		if t.scope == cache.WholeTable {
+			continue
+		}
+		tags = append(tags, cache.Tag{Table: name, ID: cache.VersionID})
+		for _, id := range t.ids() {
+			tags = append(tags, cache.Tag{Table: name, ID: id})
+		}
+	}
+	return tags
 }

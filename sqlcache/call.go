@@ -5,14 +5,13 @@ import (
 	"database/sql/driver"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/lookup"
 )
 
 // call is one execution of one of the application's statements.
 type call struct {
 	conn *conn
 	text *engine.Text
-	stmt *stmt // nil unless the application prepared it
+	stmt *stmt // It is nil unless the application prepared it.
 	args []driver.NamedValue
 	// unconverted is set when the driver has not seen args: see link.CheckNamedValue.
 	unconverted bool
@@ -23,72 +22,52 @@ func (c *conn) call(text *engine.Text, prepared *stmt, args []driver.NamedValue)
 }
 
 func (c call) exec(ctx context.Context) (driver.Result, error) {
-	if err := c.ready(ctx); err != nil {
+	writes, err := c.conn.session.Writes(ctx, c.text)
+	if err == nil {
+		err = c.ready(ctx)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if c.writes(ctx) {
-		w := &write{call: c}
-		if err := w.execute(ctx); err != nil {
-			return nil, err
-		}
-		return w.result, nil
-	}
-	if err := c.beforeRead(ctx); err != nil {
-		return nil, err
+	if writes {
+		return c.write(ctx)
 	}
 	result, err := c.sendExec(ctx)
-	if err != nil && c.conn.writes != nil {
-		c.conn.writes.Failed(err)
-	}
+	c.conn.session.Failed(err)
 	return result, err
 }
 
 func (c call) query(ctx context.Context) (driver.Rows, error) {
-	if c.writes(ctx) {
-		if err := c.ready(ctx); err != nil {
-			return nil, err
-		}
-		return (&write{call: c, asQuery: true}).rows(ctx)
-	}
 	conn := c.conn
-	read := engine.Call{Call: lookup.Call{Prepared: c.stmt != nil, Conn: &conn.link}, Bound: conn.writes != nil || conn.unsure}
-	if c.text.IsLookup() {
-		read.Args = valuesOf(c.args)
-	}
-	answer, served, err := conn.pool.Engine.Read(ctx, conn.pool, c.text, read)
+	writes, err := conn.session.Writes(ctx, c.text)
 	if err != nil {
 		return nil, err
-	} else if served == engine.ServedRows {
-		return rowsOf(answer), nil
+	}
+	if kind := conn.front.intentOf(ctx); !writes && kind != declined {
+		read := engine.Call{Prepared: c.stmt != nil, Conn: &conn.link, Bound: kind == offeredBound}
+		if c.text.IsLookup() {
+			read.Args = valuesOf(c.args)
+		}
+		answer, served, err := conn.session.Read(ctx, c.text, read)
+		if err != nil {
+			return nil, err
+		}
+		if served == engine.ServedRows {
+			return rowsOf(answer), nil
+		}
 	}
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
-	if err := c.beforeRead(ctx); err != nil {
-		return nil, err
+	if writes {
+		return c.writeAsQuery(ctx)
 	}
 	result, err := c.sendQuery(ctx)
-	switch {
-	case conn.writes == nil:
-	case err != nil:
-		conn.writes.Failed(err)
-	default:
-		result = &rows{Rows: result, writes: conn.writes}
+	if err == nil && conn.inTransaction {
+		return &rows{Rows: result, failed: conn.session.Failed}, nil
 	}
+	conn.session.Failed(err)
 	return result, err
-}
-
-// writes reports whether the call is for the invalidator to execute.
-func (c *call) writes(ctx context.Context) bool {
-	return !c.text.Plain && c.conn.pool.Invalidator.Notice(ctx, c.text.Statements)
-}
-
-// beforeRead must come before a call is sent other than by the invalidator.
-func (c *call) beforeRead(ctx context.Context) error {
-	if c.conn.writes == nil {
-		return nil
-	}
-	return c.conn.writes.BeforeRead(ctx, c.text.Statements)
 }
 
 // ready must come before the call is sent.
@@ -103,6 +82,7 @@ func (c *call) ready(ctx context.Context) (err error) {
 }
 
 func (c *call) sendExec(ctx context.Context) (driver.Result, error) {
+	c.conn.used = true
 	if c.stmt != nil {
 		return c.stmt.inner.ExecContext(ctx, c.args)
 	}
@@ -110,6 +90,7 @@ func (c *call) sendExec(ctx context.Context) (driver.Result, error) {
 }
 
 func (c *call) sendQuery(ctx context.Context) (driver.Rows, error) {
+	c.conn.used = true
 	if c.stmt != nil {
 		return c.stmt.inner.QueryContext(ctx, c.args)
 	}

@@ -2,40 +2,106 @@ package sqlcache
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
+	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
-// conn is a connection as database/sql sees it, which never makes two calls on one at a time.
+// pingTime bounds the check of a connection after an error that did not come from the server.
+const pingTime = time.Second
+
+// conn is a connection as database/sql sees it, which never makes two calls on one at a time. It implements
+// engine.Conn.
 type conn struct {
 	link
-	pool *engine.Pool
-	// writes is set during a transaction.
-	writes *invalidation.Tx
-	// pooled is set if that transaction was not begun on a sql.Conn.
-	pooled bool
-	// unsure is set from a CALL or the like until the next checkout: it may have begun a transaction.
-	unsure bool
+	front   *Connector
+	session engine.Session
+	// used is set from the application's first statement until the next checkout.
+	used bool
+	// inTransaction is set during a transaction of database/sql's.
+	inTransaction bool
+	// pinnedStmt is set while the current statement is one that was prepared on a sql.Conn.
+	pinnedStmt bool
+}
+
+func (c *Connector) newConn() *conn {
+	conn := &conn{front: c}
+	conn.session = c.Attachment.NewSession(conn)
+	conn.link = link{connector: c.inner, closed: conn.session.Close}
+	return conn
+}
+
+// Unused implements engine.Conn.
+func (c *conn) Unused() bool { return !c.used }
+
+// Pinned implements engine.Conn.
+func (c *conn) Pinned() bool { return c.pinnedStmt || calledOnConn() }
+
+// Exec implements engine.Conn.
+func (c *conn) Exec(ctx context.Context, text string) error {
+	err := c.ready(ctx)
+	if err == nil {
+		_, err = c.exec(ctx, text, nil)
+	}
+	return err
+}
+
+// Alive implements engine.Conn.
+func (c *conn) Alive() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), pingTime)
+	defer cancel()
+	return c.link.IsValid() && c.Ping(ctx) == nil
+}
+
+// IsValid implements driver.Validator, which database/sql calls as a connection goes back to the pool.
+func (c *conn) IsValid() bool {
+	if c.link.IsValid() {
+		c.session.Release()
+	}
+	return c.link.IsValid()
 }
 
 // ResetSession implements driver.SessionResetter. The MySQL driver's costs a system call, which a hit
 // can do without: see link.ready.
 func (c *conn) ResetSession(context.Context) error {
-	c.resetDue, c.unsure = true, false
+	if !c.IsValid() { // A wrapper around the cache may not have passed that call on.
+		return driver.ErrBadConn
+	}
+	c.resetDue, c.used = true, false
 	return nil
 }
 
 // ExecContext implements driver.ExecerContext.
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	return c.call(c.pool.Engine.Recognise(query), nil, args).exec(ctx)
+	return c.call(c.recognise(query), nil, args).exec(ctx)
 }
 
 // QueryContext implements driver.QueryerContext.
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	return c.call(c.pool.Engine.Recognise(query), nil, args).query(ctx)
+	// The cache's own texts have their keys in them, so recognising them would only crowd out others.
+	if kind := c.front.intentOf(ctx); kind >= ownQuery {
+		return c.load(ctx, query, args, kind == ownPrepared)
+	}
+	return c.call(c.recognise(query), nil, args).query(ctx)
+}
+
+func (c *conn) recognise(query string) *engine.Text {
+	return c.front.Attachment.Engine.Recognise(query)
+}
+
+// load sends a query for Loader.
+func (c *conn) load(ctx context.Context, query string, args []driver.NamedValue, prepare bool) (rows driver.Rows, err error) {
+	if err = c.session.CanLoad(); err == nil {
+		err = c.ready(ctx)
+	}
+	if err == nil {
+		args, err = c.convert(args)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.query(ctx, query, args, prepare)
 }
 
 // Prepare implements driver.Conn.
@@ -49,8 +115,8 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, e
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
-	s := &stmt{conn: c, text: c.pool.Engine.Recognise(query)}
-	s.held = !s.text.Plain && c.writes == nil && held()
+	s := &stmt{conn: c, text: c.recognise(query)}
+	s.pinned = !s.text.Plain && !c.inTransaction && calledOnConn()
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}
@@ -65,29 +131,31 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 	if err := c.ready(ctx); err != nil {
 		return nil, err
 	}
-	inner, err := c.inner.BeginTx(ctx, options)
+	tx := &transaction{conn: c, ctx: ctx}
+	err := c.session.Begin(ctx, func() (err error) {
+		tx.inner, err = c.inner.BeginTx(ctx, options)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	c.writes = c.pool.Invalidator.Begin(&sql.TxOptions{Isolation: sql.IsolationLevel(options.Isolation)})
-	c.pooled = !held()
-	return &transaction{conn: c, ctx: ctx, inner: inner, writes: c.writes}, nil
+	c.inTransaction = true
+	return tx, nil
 }
 
-// transaction invalidates its writes just before it commits.
+// transaction lets the session see its end.
 type transaction struct {
-	conn   *conn
-	ctx    context.Context
-	inner  driver.Tx
-	writes *invalidation.Tx
+	conn  *conn
+	ctx   context.Context
+	inner driver.Tx
 }
 
 func (t *transaction) Commit() error {
-	t.conn.writes = nil
-	return t.writes.Commit(t.ctx, t.inner)
+	t.conn.inTransaction = false
+	return t.conn.session.Commit(t.ctx, t.inner)
 }
 
 func (t *transaction) Rollback() error {
-	t.conn.writes = nil
-	return t.inner.Rollback()
+	t.conn.inTransaction = false
+	return t.conn.session.Rollback(t.inner)
 }

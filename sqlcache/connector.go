@@ -1,76 +1,75 @@
-// Package sqlcache is the cache's database/sql front: a driver that wraps the MySQL driver.
+// Package sqlcache is the cache's driver front: a driver that wraps the MySQL driver. Every write passes
+// through it, whether it comes from GORM or not.
 //
-// Applications do not import this package: they call cacheplugin.Cache.Connector.
-//
-// database/sql checks out a connection for every query, hit or not. So that a hit costs the database
-// nothing, a connection here is dialled, and checked for liveness, only when something has to be sent.
+// Applications do not import this package: they call db.Use or cacheplugin.Cache.Connector.
 package sqlcache
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"io"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 )
 
-// The pool for work that has no caller's connection: refreshes, audits, warm-ups.
-const (
-	ownConnections = 8
-	ownIdleTime    = time.Minute
-)
+// Connector is a driver.Connector with the cache in front of it.
+type Connector struct {
+	Attachment *engine.Attachment
+	inner      driver.Connector
+	// adopted is set if the pool was opened without the cache, by a program that reads through GORM. It
+	// then answers only the lookups that GORM offers it, and dials as the driver does.
+	adopted bool
+	// older counts the connections from before the adoption that are still checked out.
+	older atomic.Int32
 
-type connector struct {
-	inner driver.Connector
-	pool  *engine.Pool
-	close func() error
+	closing sync.Once
+	onClose atomic.Pointer[func()]
 }
 
-// borrowed hides a connector's Close, which belongs to the application's pool.
-type borrowed struct{ driver.Connector }
-
 // Wrap returns inner with the cache in front of it. After an error, inner is still the caller's to close.
-func Wrap(ctx context.Context, e *engine.Engine, inner driver.Connector) (driver.Connector, error) {
+func Wrap(ctx context.Context, e *engine.Engine, inner driver.Connector) (*Connector, error) {
 	switch inner.(type) {
 	case nil:
 		return nil, errors.New("the connector is nil")
-	case *connector:
+	case *Connector:
 		return nil, errors.New("the connector already has a cache in front of it")
 	}
-	own := sql.OpenDB(borrowed{inner})
-	own.SetMaxOpenConns(ownConnections)
-	own.SetMaxIdleConns(ownConnections)
-	own.SetConnMaxIdleTime(ownIdleTime)
-	pool, err := e.Attach(ctx, own)
-	if err != nil {
-		_ = own.Close() // the first error is the cause
-		return nil, err
-	}
-	// Tasks end when the cache or the application's pool is closed, whichever comes first.
-	pool.Source.Tasks.Go(func(ctx context.Context) {
-		<-ctx.Done()
-		_ = own.Close() // nobody is there to tell
-	})
-	return &connector{inner: inner, pool: pool, close: sync.OnceValue(func() error {
-		err := e.Detach(own)
-		if closer, ok := inner.(io.Closer); ok {
-			err = errors.Join(err, closer.Close())
-		}
-		return err
-	})}, nil
+	c := &Connector{Attachment: e.Attach(inner), inner: inner}
+	_, err := c.Attachment.Open(ctx)
+	return c, err
 }
 
-// Connect implements driver.Connector.
-func (c *connector) Connect(context.Context) (driver.Conn, error) {
-	return &conn{link: link{connector: c.inner}, pool: c.pool}, nil
+// Connect implements driver.Connector. database/sql checks out a connection for every query, hit or not. So
+// that a hit costs the database nothing, a connection is dialled only when something has to be sent.
+func (c *Connector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn := c.newConn()
+	if c.adopted {
+		if err := conn.ready(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return conn, nil
 }
 
 // Driver implements driver.Connector.
-func (c *connector) Driver() driver.Driver { return c.inner.Driver() }
+func (c *Connector) Driver() driver.Driver { return c.inner.Driver() }
+
+// OnClose has a function called when the pool is closed.
+func (c *Connector) OnClose(closed func()) { c.onClose.Store(&closed) }
 
 // Close is called by sql.DB.Close.
-func (c *connector) Close() error { return c.close() }
+func (c *Connector) Close() (err error) {
+	c.closing.Do(func() {
+		if closed := c.onClose.Load(); closed != nil {
+			(*closed)()
+		}
+		err = c.Attachment.Detach()
+		if closer, ok := c.inner.(io.Closer); ok {
+			err = errors.Join(err, closer.Close())
+		}
+	})
+	return err
+}

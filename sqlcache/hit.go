@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cacheplugin/cacheplugin/internal/lookup"
+	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 )
@@ -31,7 +31,7 @@ type layout struct {
 
 type layoutKey struct{}
 
-func layoutOf(p *lookup.Projection) *layout {
+func layoutOf(p *engine.Projection) *layout {
 	if known, ok := p.Plans.Load(layoutKey{}); ok {
 		return known.(*layout)
 	}
@@ -47,11 +47,11 @@ func layoutOf(p *lookup.Projection) *layout {
 // hit decodes cached rows straight into database/sql's buffer.
 type hit struct {
 	*layout
-	answer lookup.Result
+	answer engine.Result
 	rest   []rowcodec.Row
 }
 
-func rowsOf(answer lookup.Result) driver.Rows {
+func rowsOf(answer engine.Result) driver.Rows {
 	if answer.Projection == nil {
 		return answer.Set().Cursor()
 	}

@@ -35,6 +35,8 @@ type link struct {
 	resetDue bool
 	// broken is set when inner was closed in the middle of a session, which no other can continue.
 	broken bool
+	// closed is called when inner has been closed, and its session with it.
+	closed func()
 }
 
 // ready dials, or does the reset that was put off. A connection that has died in the pool is replaced
@@ -72,7 +74,14 @@ func (l *link) Close() error {
 	if l.inner = nil; inner == nil {
 		return nil
 	}
+	defer l.closed()
 	return inner.Close()
+}
+
+// Abandon closes a connection whose state is not known, which ends its transaction.
+func (l *link) Abandon() {
+	l.broken = true
+	_ = l.Close() // An earlier error is the cause.
 }
 
 // IsValid implements driver.Validator.

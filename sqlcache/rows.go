@@ -9,7 +9,6 @@ import (
 	"reflect"
 
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
 // rows are the database's own. Where the driver's lack an optional method, they answer as
@@ -18,13 +17,13 @@ type rows struct {
 	driver.Rows
 	// stmt, if set, was prepared for these rows alone.
 	stmt driver.Stmt
-	// writes, if set, is told of errors, since a deadlock in a locking read ends the transaction.
-	writes *invalidation.Tx
+	// failed, if set, is told of errors, since a deadlock in a locking read ends the transaction.
+	failed func(error)
 }
 
 func (r *rows) noted(err error) error {
-	if err != nil && r.writes != nil {
-		r.writes.Failed(err)
+	if err != nil && r.failed != nil {
+		r.failed(err)
 	}
 	return err
 }

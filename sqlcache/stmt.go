@@ -14,8 +14,8 @@ type stmt struct {
 	inner innerStmt
 	// dial is the value of link.dials when inner was prepared.
 	dial int
-	// held is set for a write that was prepared on a sql.Conn.
-	held bool
+	// pinned is set for a write that was prepared on a sql.Conn.
+	pinned bool
 }
 
 func (s *stmt) current() bool { return s.conn.inner != nil && s.dial == s.conn.dials }

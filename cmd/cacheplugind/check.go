@@ -14,10 +14,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cacheplugin/cacheplugin/binlog"
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/grants"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/internal/trust"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/grants"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statetable"
+	"github.com/cacheplugin/cacheplugin/internal/transport"
 )
 
 // checkTimeout bounds the checks of each server.
@@ -35,10 +36,11 @@ func (c *checkCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	db, err := c.openMySQL()
+	connector, err := c.openMySQL()
 	if err != nil {
 		return err
 	}
+	db := sql.OpenDB(connector)
 	defer db.Close()
 	var found findings
 	c.checkMySQL(ctx, &found, db, subscriber)
@@ -122,10 +124,10 @@ func (c *checkCommand) checkMySQL(ctx context.Context, found *findings, db *sql.
 	if c.NoStateTable {
 		return
 	}
-	state := database + "." + trust.Table
-	if tables.Table(trust.Table) == nil {
+	state := database + "." + statetable.Name
+	if tables.Table(statetable.Name) == nil {
 		found.require(held.Has("CREATE", tables.Database) && held.Has("INSERT", tables.Database) && held.Has("UPDATE", tables.Database),
-			"state table", trust.Table+" is missing or hidden, and the account may not create it",
+			"state table", statetable.Name+" is missing or hidden, and the account may not create it",
 			"start the application, which creates it, then "+grant("SELECT, INSERT, UPDATE", state))
 		return
 	}
@@ -168,10 +170,10 @@ func (c *checkCommand) checkRedis(ctx context.Context, found *findings) {
 		return
 	}
 	defer client.Close()
-	cache, err := store.New(store.Options{Redis: client, Prefix: c.Prefix, Timeout: store.Lease / 2, Logger: slog.Default()})
+	probe, err := cache.New(cache.Options{Redis: client, Prefix: c.Prefix, Timeout: cache.Lease / 2, Logger: slog.Default()})
 	if err == nil {
-		defer cache.Close()
-		_, err = cache.Identify(ctx)
+		defer probe.Close()
+		_, err = probe.Identify(ctx)
 	}
 	if err == nil {
 		err = client.Publish(ctx, c.Prefix+":check:"+rand.Text(), "").Err()
@@ -181,7 +183,7 @@ func (c *checkCommand) checkRedis(ctx context.Context, found *findings) {
 	}
 	var mu sync.Mutex
 	var policies []string
-	err = store.EachPrimary(ctx, client, func(ctx context.Context, node redis.UniversalClient) error {
+	err = transport.EachPrimary(ctx, client, func(ctx context.Context, node redis.UniversalClient) error {
 		info := redis.NewInfoCmd(ctx, "info", "memory")
 		err := node.Process(ctx, info)
 		mu.Lock()

@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -44,8 +44,8 @@ func (f *connectionFlags) mysqlTLS() (*tls.Config, error) {
 	return &tls.Config{RootCAs: roots}, err
 }
 
-// openMySQL returns a pool that has not connected yet.
-func (f *connectionFlags) openMySQL() (*sql.DB, error) {
+// openMySQL returns a connector that has not connected yet.
+func (f *connectionFlags) openMySQL() (driver.Connector, error) {
 	config, err := mysql.ParseDSN(f.MySQL)
 	if err != nil {
 		return nil, fmt.Errorf("--mysql: %w", err)
@@ -59,7 +59,7 @@ func (f *connectionFlags) openMySQL() (*sql.DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--mysql: %w", err)
 	}
-	return sql.OpenDB(connector), nil
+	return connector, nil
 }
 
 func readCertificates(flag, file string) (*x509.CertPool, error) {

@@ -11,10 +11,9 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
 	"github.com/cacheplugin/cacheplugin/internal/operator"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // operatorCommands are the commands that look at the cache or act on it. See docs/commands.md.
@@ -58,11 +57,10 @@ type joining struct {
 
 // with runs work on the cache.
 func (f *operatorFlags) with(ctx context.Context, how joining, work func(operator.Cache) error) error {
-	db, err := f.openMySQL()
+	connector, err := f.openMySQL()
 	if err != nil {
 		return err
 	}
-	defer db.Close()
 	opening, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	client, err := f.openRedis(opening)
@@ -70,13 +68,13 @@ func (f *operatorFlags) with(ctx context.Context, how joining, work func(operato
 		return err
 	}
 	defer client.Close()
-	policy := readpath.DefaultPolicy()
+	policy := cache.DefaultPolicy()
 	if policy.StaleWhileRefresh = how.StaleWhileRefresh; how.ttl > 0 {
 		policy.TTL, policy.AbsentTTL = how.ttl, min(policy.AbsentTTL, how.ttl)
 	}
-	cache, err := operator.Open(opening, db, engine.Options{
-		Redis: client, Prefix: f.Prefix, RedisTimeout: store.Lease / 2, Defaults: policy, DeleteDelay: max(f.DeleteDelay, 0),
-		DisableWitness: f.NoStateTable,
+	joined, err := operator.Open(opening, connector, engine.Options{
+		Redis: client, Prefix: f.Prefix, RedisTimeout: cache.Lease / 2, Defaults: policy, DeleteDelay: max(f.DeleteDelay, 0),
+		DisableStateTable: f.NoStateTable,
 		// A command that cannot reach Redis fails, rather than take every instance off the cache.
 		Strict: true,
 		// What the engine would log, the command reports.
@@ -85,8 +83,8 @@ func (f *operatorFlags) with(ctx context.Context, how joining, work func(operato
 	if err != nil {
 		return err
 	}
-	defer cache.Engine.Close()
-	return work(cache)
+	defer joined.Engine.Close()
+	return work(joined)
 }
 
 // print writes a result as JSON, or as the lines from text, whose tabs become aligned columns.

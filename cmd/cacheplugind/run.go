@@ -16,7 +16,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/binlog"
 	"github.com/cacheplugin/cacheplugin/internal/background"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/transport"
 )
 
 const defaultListen = "127.0.0.1:9464"
@@ -93,7 +93,7 @@ func (c *runCommand) awaitRedis(ctx context.Context) (redis.UniversalClient, err
 	for attempt := 0; ; attempt++ {
 		client, err := c.openRedis(ctx)
 		var untrusted *tls.CertificateVerificationError
-		if !errors.Is(err, errNoAnswer) || store.Misconfigured(err) || errors.As(err, &untrusted) {
+		if !errors.Is(err, errNoAnswer) || transport.Misconfigured(err) || errors.As(err, &untrusted) {
 			return client, err
 		}
 		if attempt%30 == 0 && ctx.Err() == nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -9,10 +10,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
 	"github.com/cacheplugin/cacheplugin/internal/operator"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
 )
 
 type warmCommand struct {
@@ -51,7 +52,7 @@ func (c *warmCommand) Run(ctx context.Context) error {
 }
 
 func (c *warmCommand) warm(ctx context.Context, cache operator.Cache) error {
-	schema, table, err := cache.Source.Table(ctx, c.Table)
+	schema, table, err := cache.Schema.Table(ctx, c.Table)
 	if err != nil {
 		return err
 	}
@@ -66,8 +67,10 @@ func (c *warmCommand) warm(ctx context.Context, cache operator.Cache) error {
 		warmup.Query = *c.Query
 	default:
 		// Without the estimate, the bar is a spinner.
-		_ = cache.Source.DB.QueryRowContext(ctx, "SELECT table_rows FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
-			schema.Database, table.Name).Scan(&total)
+		_ = cache.Own.Background.With(func(db *sql.DB) error {
+			return db.QueryRowContext(ctx, "SELECT table_rows FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
+				schema.Database, table.Name).Scan(&total)
+		})
 	}
 	bar, shown := newProgress("warming", total), 0
 	warmup.Progress = func(so engine.WarmProgress) {

@@ -11,7 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
 )
 
 // MariaDB rolls back a transaction that locks a row which is newer than its snapshot.
@@ -33,7 +33,7 @@ func TestWritesAfterASnapshotConflict(t *testing.T) {
 			defer tx.Rollback()
 			must(t, tx.Find(&[]Item{}).Error)
 			f.Exec("UPDATE items SET qty = 21 WHERE id = 2")
-			if err := tx.Exec(victim).Error; rowset.ServerError(err) != 1020 {
+			if err := tx.Exec(victim).Error; errcode.Of(err) != 1020 {
 				t.Fatalf("got %v, want a conflict", err)
 			}
 			f.changes(func(*gorm.DB) error { return tx.Exec("UPDATE items SET qty = 31 WHERE id = 3").Error }, item(3))

@@ -17,7 +17,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/integration_test/harness"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
 )
 
 // fillText is in every query that loads rows for the cache.
@@ -233,7 +233,7 @@ func TestWritesAfterAnIgnoredDeadlock(t *testing.T) {
 				done <- errors.Join(heavier.Exec("UPDATE items SET qty = 12 WHERE id = 1").Error, heavier.Commit().Error)
 			}()
 			err := victim(tx)
-			if must(t, <-done); rowset.ServerError(err) != rowset.ErrDeadlock {
+			if must(t, <-done); errcode.Of(err) != errcode.Deadlock {
 				t.Fatalf("got %v, want a deadlock", err)
 			}
 			f.changes(func(*gorm.DB) error { return tx.Exec("UPDATE items SET qty = 31 WHERE id = 3").Error }, item(3))

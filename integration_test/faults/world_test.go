@@ -19,7 +19,7 @@ import (
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/integration_test/faults/remote"
 	"github.com/cacheplugin/cacheplugin/integration_test/harness"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/testserver"
 )
 
@@ -55,7 +55,7 @@ func newWorld(t *testing.T, rows int) *world {
 }
 
 // redisTimeout is the default when measuring. Otherwise a busy machine must not turn hits into misses.
-func redisTimeout() time.Duration { return sized(lease/2, store.DefaultTimeout) }
+func redisTimeout() time.Duration { return sized(lease/2, cache.DefaultTimeout) }
 
 // node is an instance whose lookups the world sees.
 type node struct {

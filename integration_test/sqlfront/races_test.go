@@ -12,7 +12,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/integration_test/harness"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
 )
 
 func begin(t *testing.T, db instance, options *sql.TxOptions) *sql.Tx {
@@ -60,7 +60,7 @@ func TestTransactionOptionsAndLocksReachTheServer(t *testing.T) {
 	exec(t, db, updatePrice, 11, 1)
 	wantPrice(t, tx, 1, 11)
 	const errReadOnly = 1792
-	if _, err := tx.Exec(updatePrice, 12, 1); rowset.ServerError(err) != errReadOnly {
+	if _, err := tx.Exec(updatePrice, 12, 1); errcode.Of(err) != errReadOnly {
 		t.Fatalf("a write in a read-only transaction: %v", err)
 	}
 	must(t, tx.Commit())
@@ -110,7 +110,7 @@ func TestAWriteAfterADeadlockIsInvalidatedAtOnce(t *testing.T) {
 		done <- errors.Join(err, winner.Commit())
 	}()
 	err := victim.QueryRow("SELECT price FROM products WHERE id > ? FOR UPDATE", 1).Scan(new(int))
-	if must(t, <-done); rowset.ServerError(err) != rowset.ErrDeadlock {
+	if must(t, <-done); errcode.Of(err) != errcode.Deadlock {
 		t.Fatalf("no deadlock: %v", err)
 	}
 	wantCached(t, db, 3, 30)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/integration_test/harness"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/testserver"
 )
 
@@ -30,7 +30,7 @@ func TestFailoverLosesInvalidations(t *testing.T) {
 				l.write(l.instances[0].DB, id)
 			}
 			l.Lose(func() { d.FailOver(primary, replica) })
-			time.Sleep(store.Lease)
+			time.Sleep(cache.Lease)
 			l.awaitHits()
 		})
 	}
@@ -54,7 +54,7 @@ func TestDaemonOutlivesFailover(t *testing.T) {
 			f.setVersion(f.env.Plain, 1, ids...)
 			d.FailOver(primary, replica)
 			f.awaitVersion(reader, 1, ids...)
-			time.Sleep(store.Lease) // so that the entries outlive the second delete
+			time.Sleep(cache.Lease) // so that the entries outlive the second delete
 			reader.Warm(wantItems(t, loadItems, 1, ids))
 			f.setVersion(f.env.Plain, 2, ids...)
 			f.awaitVersion(reader, 2, ids...)
@@ -68,7 +68,7 @@ func TestPlannedSentinelFailover(t *testing.T) {
 	d := Start(t, Sentinel, testserver.RedisOptions{})
 	l := startLoad(t, d, loadItems)
 	l.Lose(d.switchOver)
-	time.Sleep(3 * store.Lease)
+	time.Sleep(3 * cache.Lease)
 	l.awaitHits()
 }
 
@@ -89,7 +89,7 @@ func TestResharding(t *testing.T) {
 	}
 	l.awaitHits()
 	// A slot that takes longer than a lease to move outlasts the patience of writers.
-	d.MoveSlot(keys[0], store.Lease)
+	d.MoveSlot(keys[0], cache.Lease)
 	l.awaitHits()
 }
 
@@ -100,7 +100,7 @@ func TestRingShardComesBack(t *testing.T) {
 	l := startLoad(t, d, 4)
 	d.do(d.Nodes[0], "SAVE")
 	l.Lose(func() { harness.Must(t, d.Nodes[0].Kill()) })
-	time.Sleep(store.Lease)
+	time.Sleep(cache.Lease)
 	l.awaitHits()
 	for _, id := range firstIDs(loadItems) {
 		l.write(l.instances[0].DB, id)
@@ -111,7 +111,7 @@ func TestRingShardComesBack(t *testing.T) {
 			return d.Admin(d.Nodes[0]).InfoMap(context.Background(), "commandstats").Item("Commandstats", "cmdstat_mget") != ""
 		})
 	})
-	time.Sleep(2 * store.Lease)
+	time.Sleep(2 * cache.Lease)
 	l.awaitHits()
 }
 

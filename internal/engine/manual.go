@@ -5,10 +5,10 @@ import (
 	"database/sql/driver"
 	"fmt"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
@@ -27,7 +27,7 @@ func Identify(table *catalog.Table, key []any) (rowkey.ID, rowkey.Verdict, error
 
 // InvalidateRow drops a row, or its table if the key's spelling is not exact.
 func (p *Pool) InvalidateRow(ctx context.Context, name string, key []any) error {
-	_, table, err := p.Source.Table(ctx, name)
+	_, table, err := p.Schema.Table(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (p *Pool) InvalidateRow(ctx context.Context, name string, key []any) error 
 
 // InvalidateTable drops a table's rows.
 func (p *Pool) InvalidateTable(ctx context.Context, name string) error {
-	_, table, err := p.Source.Table(ctx, name)
+	_, table, err := p.Schema.Table(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -61,4 +61,13 @@ func (p *Pool) InvalidateAll(ctx context.Context) error {
 	set.RetireAll()
 	set.SchemaChanged()
 	return p.Invalidator.Invalidate(ctx, &set)
+}
+
+// InvalidateAllSoon drops every row in the background.
+func (p *Pool) InvalidateAllSoon() {
+	p.Cache.Tasks.Go(func(ctx context.Context) {
+		if err := p.InvalidateAll(ctx); err != nil && ctx.Err() == nil {
+			p.Cache.Logger.Error("cacheplugin: cannot invalidate", "cause", err)
+		}
+	})
 }

@@ -1,73 +1,129 @@
 package engine
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
-	"errors"
+	"database/sql/driver"
 	"maps"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/cacheplugin/cacheplugin/bloom"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/source"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/sidepool"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statetable"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 	"github.com/cacheplugin/cacheplugin/internal/writebehind"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
 // Pool is the cache of one connection pool.
 type Pool struct {
-	Engine      *Engine
-	Source      *source.Source
+	Engine *Engine
+	// Own are the cache's own connections.
+	Own         sidepool.Pools
+	Cache       *cache.Database
+	Schema      *schema.Tracker
 	Reader      *lookup.Reader
 	Invalidator *invalidation.Invalidator
 
-	queues *writebehind.Service // nil unless some table has write-behind
+	queues *writebehind.Service // It is nil unless some table has write-behind.
+	close  func() error
 }
 
-func openPool(ctx context.Context, e *Engine, db *sql.DB) (*Pool, error) {
-	src, err := source.Open(ctx, db, source.Options{Store: e.Store, DisableWitness: e.DisableWitness, Logger: e.Logger})
-	if err != nil {
+// maxLandingTime is for servers that are set to wait for a lock for ever.
+const maxLandingTime = time.Hour
+
+// startTime bounds the opening of a pool.
+const startTime = 30 * time.Second
+
+func openPool(ctx context.Context, e *Engine, connector driver.Connector) (*Pool, error) {
+	p := &Pool{Engine: e, Own: sidepool.New(connector, e.ConnectionLife)}
+	p.close = sync.OnceValue(p.stop)
+	if err := p.start(ctx); err != nil {
+		_ = p.close() // The first error is the cause.
 		return nil, err
-	}
-	p := &Pool{Engine: e, Source: src}
-	p.Reader = lookup.NewReader(lookup.Options{Source: src, Rules: p.rules, Stats: &e.Stats, Local: e.Local, Shadow: e.Shadow})
-	p.Invalidator = invalidation.New(invalidation.Options{Source: src, Stats: &e.Stats, Delay: e.DeleteDelay, Strict: e.Strict})
-	if e.Local != nil {
-		p.Invalidator.Handover = p.handover
-	}
-	if e.anyPolicy(func(policy readpath.Policy) bool { return policy.WriteThrough }) {
-		p.Invalidator.Committed = p.writeThrough
-	}
-	if e.anyPolicy(func(policy readpath.Policy) bool { return policy.WriteBehind }) {
-		if p.queues, err = writebehind.Start(ctx, p.Invalidator, ErrClosed); err != nil {
-			_ = p.close() // the first error is the cause
-			return nil, err
-		}
-	}
-	if e.anyPolicy(func(policy readpath.Policy) bool { return policy.Bloom }) {
-		bloom.Maintain(src, func(schema *source.Schema, table string) (bloom.Options, bool) {
-			rules := e.rules(schema, table)
-			return bloom.Options{FalsePositives: rules.BloomFalsePositives, MaxAge: rules.TTL}, rules.Bloom && !rules.Excluded
-		})
 	}
 	return p, nil
 }
 
-func (p *Pool) close() (err error) {
+func (p *Pool) start(ctx context.Context) error {
+	e := p.Engine
+	ctx, cancel := context.WithTimeout(ctx, startTime)
+	defer cancel()
+	// This first look refuses an unsupported server before anything is created in it.
+	first, err := schema.Describe(ctx, p.Own.Control)
+	if err != nil {
+		return err
+	}
+	options := cache.DatabaseOptions{Name: first.Database, DeleteDelay: e.DeleteDelay, Strict: e.Strict,
+		LandingTime: cmp.Or(e.LandingTime, min(first.Settings.LockWait, maxLandingTime))}
+	if !e.DisableStateTable {
+		options.StateTable = &statetable.Table{Pool: p.Own.Control, Database: first.Database, Prefix: e.Prefix, ReadOnly: first.Settings.ReadOnly}
+	}
+	if p.Cache, err = e.Client.Open(ctx, options); err != nil {
+		return err
+	}
+	if p.Schema, err = schema.Track(ctx, first, p.Cache, p.Own.Control); err != nil {
+		return err
+	}
+	p.Reader = lookup.NewReader(lookup.Options{
+		Cache: p.Cache, Schema: p.Schema, Background: p.Own.Background, Rules: p.rules, Stats: &e.Stats, Shadow: e.Shadow,
+	})
+	p.Invalidator = invalidation.New(invalidation.Options{
+		Cache: p.Cache, Schema: p.Schema, Pools: p.Own, Stats: &e.Stats, Reload: p.writeThrough,
+		AlwaysCached:  p.tablesWith(func(policy cache.Policy) bool { return policy.Bloom || policy.WriteThrough || policy.WriteBehind }),
+		WritesThrough: p.tablesWith(func(policy cache.Policy) bool { return policy.WriteThrough }),
+	})
+	if e.anyPolicy(func(policy cache.Policy) bool { return policy.WriteBehind }) {
+		if p.queues, err = writebehind.Start(ctx, p.Invalidator, ErrClosed); err != nil {
+			return err
+		}
+	}
+	if e.anyPolicy(func(policy cache.Policy) bool { return policy.Bloom }) {
+		bloom.Maintain(p.Cache, p.Schema, sidepool.Primary{Pool: p.Own.Background}, func(schema *schema.Schema, table string) (bloom.Options, bool) {
+			rules := e.rules(schema, table)
+			return bloom.Options{FalsePositives: rules.BloomFalsePositives, MaxAge: rules.TTL}, rules.Bloom && !rules.Excluded
+		})
+	}
+	return nil
+}
+
+// tablesWith returns a test for the cached tables with a kind of policy, or nil if there are none.
+func (p *Pool) tablesWith(is func(cache.Policy) bool) func(table string) bool {
+	if !p.Engine.anyPolicy(is) {
+		return nil
+	}
+	return func(table string) bool {
+		rules := p.Engine.rules(p.Schema.Last(), table)
+		return is(rules.Policy) && !rules.Excluded
+	}
+}
+
+// stop also undoes a start that has failed.
+func (p *Pool) stop() (err error) {
 	if p.queues != nil {
 		err = p.queues.Close()
 	}
-	p.Reader.Close()
-	return errors.Join(err, p.Source.Close())
+	if p.Reader != nil {
+		p.Reader.Close()
+	}
+	if p.Cache != nil {
+		p.Cache.Close()
+	}
+	p.Own.Close()
+	return err
 }
 
+// ChangedSessions returns how many of the pool's connections the cache cannot answer for.
+func (p *Pool) ChangedSessions() int { return p.Invalidator.ChangedSessions() }
+
 // rules adds to the Engine's what depends on the pool.
-func (p *Pool) rules(schema *source.Schema, table string) lookup.Rules {
+func (p *Pool) rules(schema *schema.Schema, table string) lookup.Rules {
 	rules := p.Engine.rules(schema, table)
 	if rules.WriteBehind {
 		rules.Overlay = p.queues
@@ -75,12 +131,12 @@ func (p *Pool) rules(schema *source.Schema, table string) lookup.Rules {
 	return rules
 }
 
-func (e *Engine) anyPolicy(is func(readpath.Policy) bool) bool {
+func (e *Engine) anyPolicy(is func(cache.Policy) bool) bool {
 	return is(e.Defaults) || slices.ContainsFunc(slices.Collect(maps.Values(e.Tables)), is)
 }
 
 // rules returns the configuration of the table with a canonical name.
-func (e *Engine) rules(schema *source.Schema, table string) lookup.Rules {
+func (e *Engine) rules(schema *schema.Schema, table string) lookup.Rules {
 	names := func(configured string) bool {
 		canonical, _ := schema.Canonical(statement.Name{Name: configured})
 		return canonical == table
@@ -97,20 +153,11 @@ func (e *Engine) rules(schema *source.Schema, table string) lookup.Rules {
 	return rules
 }
 
-func (p *Pool) handover(table string, id rowkey.ID, conn rowset.Querier) invalidation.Handover {
-	if h := p.Reader.Handover(table, id, conn); h != nil {
-		return h
-	}
-	return nil
-}
-
 // writeThrough caches committed rows. The write has succeeded, so a failure only costs a miss.
 func (p *Pool) writeThrough(ctx context.Context, rows map[string][]rowkey.ID) {
-	ctx, cancel := context.WithTimeout(ctx, store.Lease)
+	ctx, cancel := context.WithTimeout(ctx, cache.Lease)
 	defer cancel()
 	for table, ids := range rows {
-		if p.Engine.rules(p.Source.LastSchema(), table).WriteThrough && !p.Source.Tainted() {
-			_ = p.Reader.WriteThrough(ctx, table, ids)
-		}
+		_ = p.Reader.WriteThrough(ctx, table, ids)
 	}
 }

@@ -5,8 +5,9 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
 )
 
@@ -46,13 +47,27 @@ func WithControls(ctx context.Context, edit func(*Controls)) context.Context {
 	return context.WithValue(ctx, controlsKey{}, &controls)
 }
 
+// What the fronts make their answers of.
+type (
+	// Result is a query's answer.
+	Result = lookup.Result
+	// Projection is the columns that a query selects from cached rows.
+	Projection = lookup.Projection
+)
+
 // Call is one execution of a query that writes nothing.
 type Call struct {
-	lookup.Call
+	Args []any
+	// Prepared is set when the query would go as a prepared statement.
+	Prepared bool
+	// Conn runs the cache's queries for this call.
+	Conn rowset.Querier
 	// Bound is set in a transaction and on a pinned connection.
 	Bound bool
 	// Dest points to what the rows are for, if the front knows.
 	Dest any
+
+	obstacle stats.Reason
 }
 
 // Served says what became of a Call.
@@ -69,8 +84,12 @@ const (
 )
 
 // Read answers a query from the cache if it can. Either way it counts the query and reports it to
-// observers. The pool is nil for a connection that the cache knows nothing of.
-func (e *Engine) Read(ctx context.Context, pool *Pool, text *Text, call Call) (lookup.Result, Served, error) {
+// observers. The attachment is nil for a connection that the cache knows nothing of.
+func (e *Engine) Read(ctx context.Context, attachment *Attachment, text *Text, call Call) (Result, Served, error) {
+	pool := attachment.Opened()
+	if pool == nil && attachment != nil && text.IsLookup() && !call.Bound {
+		pool, _ = attachment.Open(ctx) // A read can do without.
+	}
 	controls := ControlsOf(ctx)
 	began := e.Stopwatch(controls)
 	var result lookup.Result
@@ -80,7 +99,7 @@ func (e *Engine) Read(ctx context.Context, pool *Pool, text *Text, call Call) (l
 	case ctx.Err() != nil:
 		return result, NotServed, nil // the front gets the usual error from the usual place
 	case outcome.Reason == stats.None:
-		result, outcome, err = pool.Reader.Read(ctx, &text.Query, call.Call)
+		result, outcome, err = pool.Reader.Read(ctx, &text.Query, lookup.Call{Args: call.Args, Prepared: call.Prepared, Conn: call.Conn})
 	case pool != nil:
 		outcome.Table = pool.Reader.TableOf(&text.Query)
 	}
@@ -103,7 +122,7 @@ func (e *Engine) obstacle(pool *Pool, text *Text, call Call, controls *Controls)
 		return stats.LockingRead
 	case !text.IsLookup():
 		return stats.NotLookup
-	case call.Bound:
+	case call.Bound || call.obstacle == stats.InTransaction:
 		return stats.InTransaction
 	case controls.Skip:
 		return stats.Skipped
@@ -111,16 +130,14 @@ func (e *Engine) obstacle(pool *Pool, text *Text, call Call, controls *Controls)
 		return stats.Closed
 	case pool == nil:
 		return stats.DatabaseError
-	case pool.Source.Tainted():
-		return stats.SessionChanged
 	}
-	return stats.None
+	return call.obstacle
 }
 
 // FallBack sets *dest to the fallback value if err is an outage and their types agree.
 func (c *Controls) FallBack(dest any, err error) bool {
 	target := reflect.ValueOf(dest)
-	if !c.Fallback.IsValid() || !readpath.Outage(err) || target.Kind() != reflect.Pointer || target.Type().Elem() != c.Fallback.Type() {
+	if !c.Fallback.IsValid() || !cache.Outage(err) || target.Kind() != reflect.Pointer || target.Type().Elem() != c.Fallback.Type() {
 		return false
 	}
 	target.Elem().Set(c.Fallback)

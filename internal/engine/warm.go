@@ -13,11 +13,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/keyquery"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/sidepool"
 )
 
 const (
@@ -39,11 +40,9 @@ type Warmup struct {
 	Progress      func(WarmProgress)
 }
 
-// WarmProgress counts the keys of a warm-up so far.
+// WarmProgress is cacheplugin.WarmProgress, which documents the fields.
 type WarmProgress struct {
-	// Cached keys have an entry now, or had one already.
 	Cached int
-	// Failed keys were being written, cannot be cached, or met an error.
 	Failed int
 }
 
@@ -59,7 +58,7 @@ type warming struct {
 	failures int
 }
 
-// Warm loads rows into the cache under the same leases and locks as any fill.
+// Warm loads rows into the cache under the same leases as any fill.
 func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 	switch {
 	case p.Engine.Closed():
@@ -72,10 +71,11 @@ func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 		return WarmProgress{}, errors.New("a warm-up's Query must be a SELECT that calls no stored function")
 	case warmup.BatchSize < 0 || warmup.BatchSize > predicate.MaxKeys || warmup.RowsPerSecond < 0:
 		return WarmProgress{}, fmt.Errorf("a warm-up's BatchSize must be from 0 to %d, and its RowsPerSecond not negative", predicate.MaxKeys)
-	case p.Source.Tainted():
-		return WarmProgress{}, errors.New("this pool's reads are not cached, since a statement has changed one of its connections")
 	}
 	rows, err := p.Reader.Rows(ctx, warmup.Table)
+	if err == nil {
+		err = rows.Demand(ctx)
+	}
 	if err != nil {
 		return WarmProgress{}, err
 	}
@@ -94,7 +94,7 @@ func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 	case w.Query != "":
 		err = w.selected(ctx, rows, visit)
 	default:
-		err = p.Source.ScanKeys(ctx, rows.Table, sql.LevelDefault, visit)
+		err = keyquery.Scan(ctx, sidepool.Primary{Pool: p.Own.Background}, rows.Table, visit)
 	}
 	err = cmp.Or(w.workers.Wait(), err, caller.Err())
 	return w.progress, err
@@ -120,35 +120,37 @@ func (w *warming) listed(rows lookup.Rows, visit visitor) error {
 	return visit(ids, len(w.Keys)-len(ids))
 }
 
-// selected reads the Query to its end before it loads a row. An open result would hold a connection
-// that the loads may need, and MySQL drops a client that reads slowly.
+// selected reads the Query to its end before it loads a row. An open result would keep DDL waiting, and
+// MySQL drops a client that reads slowly.
 func (w *warming) selected(ctx context.Context, rows lookup.Rows, visit visitor) error {
-	result, err := w.pool.Source.DB.QueryContext(ctx, w.Query, w.Args...)
+	var ids []rowkey.ID
+	unnamed := 0
+	err := w.pool.Own.Background.With(func(db *sql.DB) error {
+		result, err := db.QueryContext(ctx, w.Query, w.Args...)
+		if err != nil {
+			return err
+		}
+		defer result.Close()
+		key, targets := make([]driver.Value, len(rows.Table.Key)), make([]any, len(rows.Table.Key))
+		for i := range key {
+			targets[i] = (*any)(&key[i])
+		}
+		for result.Next() {
+			if err := result.Scan(targets...); err != nil {
+				return fmt.Errorf("a warm-up's Query must select just the primary key: %w", err)
+			}
+			if id, ok := rowkey.Stored(rows.Table.Key, key); ok {
+				ids = append(ids, id)
+			} else {
+				unnamed++
+			}
+		}
+		return result.Err()
+	})
 	if err != nil {
 		return err
 	}
-	defer result.Close()
-	key, targets := make([]driver.Value, len(rows.Table.Key)), make([]any, len(rows.Table.Key))
-	for i := range key {
-		targets[i] = (*any)(&key[i])
-	}
-	var ids spool
-	defer ids.close()
-	unnamed := 0
-	for result.Next() {
-		if err := result.Scan(targets...); err != nil {
-			return fmt.Errorf("a warm-up's Query must select just the primary key: %w", err)
-		}
-		if id, ok := rowkey.Stored(rows.Table.Key, key); !ok {
-			unnamed++
-		} else if err := ids.add(id); err != nil {
-			return err
-		}
-	}
-	if err := cmp.Or(result.Err(), result.Close()); err != nil {
-		return err
-	}
-	return cmp.Or(visit(nil, unnamed), ids.replay(w.BatchSize, func(batch []rowkey.ID) error { return visit(batch, 0) }))
+	return visit(ids, unnamed)
 }
 
 func (w *warming) dispatch(ctx context.Context, ids []rowkey.ID, unnamed int) error {
@@ -172,25 +174,17 @@ func (w *warming) dispatch(ctx context.Context, ids []rowkey.ID, unnamed int) er
 	return nil
 }
 
-// load returns how many of a batch could not be cached. A locked row leaves others in doubt, such as
-// those that do not exist, so what is left is halved until that row is alone.
+// load returns how many of a batch could not be cached.
 func (w *warming) load(ctx context.Context, ids []rowkey.ID, mayRetry bool) (failed int, err error) {
 	rows, err := w.pool.Reader.Rows(ctx, w.Table)
 	if err != nil {
 		return len(ids), err
 	}
 	skipped, err := rows.Warm(ctx, rows.Origin, ids, false)
-	switch {
-	case errors.Is(err, store.ErrSchemaChanged) && mayRetry:
+	if errors.Is(err, cache.ErrSchemaChanged) && mayRetry {
 		return w.load(ctx, ids, false)
-	case !errors.Is(err, readpath.ErrUnsettled):
-		return len(skipped), err
-	case len(skipped) == 1:
-		return 1, nil
 	}
-	first, firstErr := w.load(ctx, skipped[:len(skipped)/2], mayRetry)
-	second, secondErr := w.load(ctx, skipped[len(skipped)/2:], mayRetry)
-	return first + second, cmp.Or(firstErr, secondErr)
+	return len(skipped), err
 }
 
 // count records a batch, and returns its error if the warm-up should end there.

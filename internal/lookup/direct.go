@@ -2,7 +2,9 @@ package lookup
 
 import (
 	"context"
+	"errors"
 
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
 )
@@ -20,11 +22,11 @@ func (t *table) passOn(ctx context.Context, q *Query, call Call) (result Result,
 		result.set, err = t.ask(ctx, q, call)
 		return err
 	})
-	if rowset.Refused(err) { // no outage, so no fallback may hide it
+	if errcode.Refused(err) || errors.Is(err, ErrSessionChanged) { // no outage, so no fallback may hide it
 		outcome.Source = stats.Bypass
 		return Result{}, outcome, nil
 	}
-	t.text.area.Counters.Loads.Add(1)
-	t.text.area.Counters.Misses.Add(1)
+	t.text.cache.Counters.Loads.Add(1)
+	t.text.cache.Counters.Misses.Add(1)
 	return result, outcome, err
 }

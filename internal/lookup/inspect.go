@@ -4,14 +4,14 @@ import (
 	"database/sql/driver"
 	"slices"
 
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
 )
 
-// Areas returns the table as each protocol reads it, which is once unless its values depend on that.
-func (r Rows) Areas() []*readpath.Area {
+// Caches returns the table as each protocol reads it, which is once unless its values depend on that.
+func (r Rows) Caches() []*cache.TableCache {
 	t := r.origin.table
-	return slices.Compact([]*readpath.Area{t.text.area, t.binary.area})
+	return slices.Compact([]*cache.TableCache{t.text.cache, t.binary.cache})
 }
 
 // Decode returns the values of one of the table's cached rows, by column name.

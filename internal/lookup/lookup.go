@@ -5,39 +5,41 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/maypok86/otter/v2"
 
-	"github.com/cacheplugin/cacheplugin/internal/local"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/memo"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/sidepool"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
 	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/source"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // Rules is what the configuration says about one table.
 type Rules struct {
-	readpath.Policy
+	cache.Policy
 	Excluded bool
-	Limiter  *readpath.Limiter
+	Limiter  *cache.Limiter
 	Overlay  Overlay // may be nil
 }
 
 // Options configures a Reader.
 type Options struct {
-	Source *source.Source
-	Rules  func(schema *source.Schema, table string) Rules
-	Stats  *stats.Registry
-	Local  *local.Tier // may be nil
+	Cache  *cache.Database
+	Schema *schema.Tracker
+	// Background runs the queries that have no caller.
+	Background *sidepool.Pool
+	Rules      func(schema *schema.Schema, table string) Rules
+	Stats      *stats.Registry
 	// Shadow takes every answer from the database, and only compares the cache's with it.
 	Shadow bool
 }
@@ -74,7 +76,7 @@ type Call struct {
 	Args []any
 	// Prepared is set when the query would go as a prepared statement.
 	Prepared bool
-	// Conn runs the cache's queries for this call. Nil means the pool.
+	// Conn runs the cache's queries for this call. It is the connection, or the pool, of the query itself.
 	Conn rowset.Querier
 }
 
@@ -144,7 +146,7 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 	defer read.release()
 	// The second attempt is for when the first finds that the schema has changed.
 	for attempt := 0; ; attempt++ {
-		recovering := r.Source.Recovering()
+		recovering := r.Schema.Recovering()
 		p, err := r.plan(ctx, q, call.Conn, recovering)
 		if recovering && p.table != nil && p.table.rules.Overlay != nil { // only the cache shows queued writes
 			recovering = false
@@ -153,19 +155,29 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 		outcome := stats.Outcome{Table: p.name, Source: stats.Bypass, Reason: p.reason, Detail: p.detail}
 		if err != nil {
 			return Result{}, stats.Outcome{Table: p.name, Source: stats.Database}, err
-		} else if p.reason != stats.None {
+		}
+		if p.reason != stats.None {
 			return Result{}, outcome, nil
-		} else if recovering {
+		}
+		// Only the cache shows queued writes, so their tables stay with it.
+		if p.table.rules.Overlay == nil && p.table.text.cache.WriteHeavy(p.keys.Count) {
+			outcome.Reason = stats.WriteHeavy
+			return Result{}, outcome, nil
+		}
+		if recovering {
 			return p.table.passOn(ctx, q, call)
 		}
-		read.plan, read.call, read.answer, read.ids, read.entries = p, call, readpath.Answer{}, nil, read.entries[:0]
+		read.plan, read.call, read.answer, read.ids, read.entries = p, call, cache.Answer{}, nil, read.entries[:0]
 		read.args = predicate.Args{Values: call.Args, FullUnicode: p.table.settings.FullUnicode}
 		result, err := read.run(ctx)
 		outcome.Reason, outcome.Missed = read.answer.Reason, read.answer.Missed
 		switch {
-		case errors.Is(err, store.ErrSchemaChanged) && attempt == 0:
+		case errors.Is(err, cache.ErrSchemaChanged) && attempt == 0:
 			continue
-		case errors.Is(err, store.ErrSchemaChanged) || errors.Is(err, readpath.ErrUnanswerable):
+		case errors.Is(err, ErrSessionChanged):
+			outcome.Reason = stats.SessionChanged
+			return Result{}, outcome, nil
+		case errors.Is(err, cache.ErrSchemaChanged) || errors.Is(err, cache.ErrUnanswerable):
 			outcome.Reason = stats.DatabaseError
 			return Result{}, outcome, nil
 		case errors.Is(err, errBypass):
@@ -180,6 +192,9 @@ func (r *Reader) Read(ctx context.Context, q *Query, call Call) (Result, stats.O
 	}
 }
 
+// ErrSessionChanged is the word of a Call's Conn that it cannot run the cache's query after all.
+var ErrSessionChanged = fmt.Errorf("%w: the connection's session has changed", cache.ErrUnanswerable)
+
 var errBypass = errors.New("bypass")
 
 // reading is one attempt at a call.
@@ -188,14 +203,14 @@ type reading struct {
 	call    Call
 	args    predicate.Args
 	ids     []rowkey.ID
-	entries []store.Entry
-	answer  readpath.Answer
+	entries []cache.Entry
+	answer  cache.Answer
 	// spare is the buffer for the call's keys.
 	spare []rowkey.ID
 	// These back spare and entries at first. On their own they would share cache lines with another
 	// core's, or with what every lookup reads.
 	firstID    [1]rowkey.ID
-	firstEntry [1]store.Entry
+	firstEntry [1]cache.Entry
 	_          [64]byte
 }
 
@@ -255,9 +270,9 @@ func (r *reading) run(ctx context.Context) (Result, error) {
 	}
 	for i := 0; i < len(r.entries) && int64(len(result.Rows())) < most; i++ {
 		switch entry := &r.entries[i]; entry.Kind {
-		case store.Opaque:
+		case cache.Opaque:
 			return Result{}, r.bypass(stats.UncachedRow)
-		case store.Present:
+		case cache.Present:
 			matches, known := r.filter.Matches(rowcodec.Row(entry.Data), r.args)
 			if !known {
 				return Result{}, r.bypass(stats.InexactCondition)
@@ -276,13 +291,13 @@ func (r *reading) fetch(ctx context.Context, ids []rowkey.ID) error {
 		return r.bypass(stats.UnknownOrder)
 	}
 	ids = slices.Compact(ids)
-	r.ids, r.entries = ids, append(r.entries[:0], make([]store.Entry, len(ids))...)
+	r.ids, r.entries = ids, append(r.entries[:0], make([]cache.Entry, len(ids))...)
 	var patches map[rowkey.ID]Patch
 	if overlay := r.table.rules.Overlay; overlay != nil && !r.table.reader.Shadow {
 		patches = overlay.Pending(ctx, r.table.def, ids)
 	}
 	view := r.view()
-	answer, err := view.area.Fetch(ctx, view.origin.through(r.call.Conn), ids, r.entries)
+	answer, err := view.cache.Fetch(ctx, view.origin.through(r.call.Conn), ids, r.entries)
 	if len(patches) > 0 {
 		r.patch(patches)
 	}

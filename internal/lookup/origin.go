@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/keyquery"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // origin loads a table's rows by primary key.
@@ -28,55 +29,23 @@ func (o *origin) through(conn rowset.Querier) *origin {
 	return &origin{o.table, o.binary, conn}
 }
 
-// Load implements readpath.Origin. A fill takes a shared lock and does not wait for it, so it fails
-// exactly when a writer may have invalidated a row and not yet committed.
-func (o *origin) Load(ctx context.Context, ids []rowkey.ID, fill bool) ([]store.Value, error) {
-	if !fill {
-		return o.query(ctx, "", ids, "")
-	}
-	lock := o.table.shareLock()
-	values, err := o.query(ctx, "", ids, lock+" NOWAIT")
-	if !rowset.Locked(err) || len(ids) == 1 || o.table.rules.Overlay != nil {
-		return values, err
-	}
-	// One locked row need not keep the others out. But a row that is skipped looks like an absent one.
-	values, err = o.query(ctx, "", ids, lock+" SKIP LOCKED")
-	for i := range values {
-		if values[i].Kind != store.Present {
-			values[i], err = store.Value{}, readpath.ErrUnsettled
-		}
-	}
-	return values, err
-}
-
-func (t *table) shareLock() string {
-	if t.mariaDB {
-		return " LOCK IN SHARE MODE"
-	}
-	return " FOR SHARE"
-}
-
-func (o *origin) query(ctx context.Context, hint string, ids []rowkey.ID, lock string) ([]store.Value, error) {
+// Load implements cache.Origin. One statement sees one instant, so an Overlay's position fits the rows.
+func (o *origin) Load(ctx context.Context, ids []rowkey.ID) ([]cache.Value, error) {
 	t := o.table
 	list, extra := "*", 0
 	if t.rules.Overlay != nil {
-		// Locked alike, so that the mark and the rows are of the same moment.
-		list, extra = "*, ("+t.rules.Overlay.Mark(t.def)+lock+")", 1
+		list, extra = "*, ("+t.rules.Overlay.Position(t.def)+")", 1
 	}
-	// Without FORCE INDEX, a small table is scanned and every row of it locked.
-	text := "SELECT " + hint + list + " FROM " + t.def.Quoted + " FORCE INDEX (PRIMARY) WHERE " + rowkey.Where(t.def.Key, ids) + lock
-	set, err := o.conn.Query(ctx, text, nil, o.binary)
+	set, err := o.conn.Query(ctx, keyquery.Rows(t.def, list, ids), nil, o.binary)
 	switch {
-	case lock != "" && rowset.ServerError(err) != 0:
-		return nil, fmt.Errorf("%w: %w", readpath.ErrUnsettled, err) // if it was not the lock, the plain read will tell
-	case rowset.Refused(err):
-		t.reader.Source.Suspect()
-		return nil, fmt.Errorf("%w: %w", readpath.ErrUnanswerable, err)
+	case errcode.Refused(err):
+		t.reader.Schema.Suspect()
+		return nil, fmt.Errorf("%w: %w", cache.ErrUnanswerable, err)
 	case err != nil:
 		return nil, err
 	case !slices.EqualFunc(set.Columns[:len(set.Columns)-extra], t.columns, sameColumn):
-		t.reader.Source.Outdate(t.reader.Source.LastSchema())
-		return nil, store.ErrSchemaChanged
+		t.reader.Schema.Outdate(t.reader.Schema.Last())
+		return nil, cache.ErrSchemaChanged
 	}
 	return t.values(ids, set.Rows), nil
 }
@@ -86,23 +55,23 @@ func sameColumn(a, b rowset.Column) bool {
 }
 
 // values matches rows to the IDs that selected them.
-func (t *table) values(ids []rowkey.ID, rows [][]driver.Value) []store.Value {
+func (t *table) values(ids []rowkey.ID, rows [][]driver.Value) []cache.Value {
 	places := make(map[rowkey.ID]int, len(ids))
 	for i, id := range ids {
 		places[id] = i
 	}
-	values, missing := make([]store.Value, len(ids)), store.Absent
+	values, missing := make([]cache.Value, len(ids)), cache.Absent
 	for _, row := range rows {
 		id, plain := t.identify(t.def.Key, func(position int) driver.Value { return row[position] })
 		data, encoded := rowcodec.Encode(row)
 		if place, asked := places[id]; plain && asked && encoded {
-			values[place] = store.Value{Kind: store.Present, Data: string(data)}
+			values[place] = cache.Value{Kind: cache.Present, Data: string(data)}
 		} else {
-			missing = store.Opaque // any ID without a row may be what selected this one
+			missing = cache.Opaque // any ID without a row may be what selected this one
 		}
 	}
 	for i := range values {
-		if values[i].Kind == store.Empty {
+		if values[i].Kind == cache.Empty {
 			values[i].Kind = missing
 		}
 	}

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/source"
-	"github.com/cacheplugin/cacheplugin/internal/statement"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
 )
 
@@ -38,13 +38,13 @@ func (p *plan) refuse(reason stats.Reason, detail string) *plan {
 
 // TableOf returns the table under which a query is counted: its first, if the database has it.
 func (r *Reader) TableOf(q *Query) string {
-	if def := tableOf(r.Source.LastSchema(), q.Statement); def != nil {
+	if def := tableOf(r.Schema.Last(), q.Statement); def != nil {
 		return def.Name
 	}
 	return ""
 }
 
-func tableOf(schema *source.Schema, s *statement.Statement) *catalog.Table {
+func tableOf(schema *schema.Schema, s *statement.Statement) *catalog.Table {
 	if len(s.Tables) > 0 {
 		if name, ours := schema.Canonical(s.Tables[0]); ours {
 			return schema.Table(name)
@@ -56,18 +56,18 @@ func tableOf(schema *source.Schema, s *statement.Statement) *catalog.Table {
 // plan returns the query's plan, which is never nil. An error is one that the query would meet too.
 // While recovering, the plan is for the last schema.
 func (r *Reader) plan(ctx context.Context, q *Query, conn rowset.Querier, recovering bool) (_ *plan, err error) {
-	s, schema := q.Statement, r.Source.LastSchema()
+	s, schema := q.Statement, r.Schema.Last()
 	if _, ours := schema.Canonical(s.Tables[0]); !ours {
 		return new(plan).refuse(stats.UnknownTable, ""), nil
 	}
 	if !recovering {
-		schema, err = r.Source.Schema(ctx)
+		schema, err = r.Schema.Current(ctx)
 	}
 	if known, ok := q.plans.Load(r); ok && err == nil && known.catalog == schema.Catalog {
 		return known, nil
 	}
 	if err == nil && tableOf(schema, s) == nil {
-		schema, err = r.Source.SchemaWith(ctx, s.Tables[0])
+		schema, err = r.Schema.With(ctx, s.Tables[0])
 	}
 	p, def := &plan{catalog: schema.Catalog, statement: s}, tableOf(schema, s)
 	if def == nil {
@@ -78,7 +78,9 @@ func (r *Reader) plan(ctx context.Context, q *Query, conn rowset.Querier, recove
 	}
 	if err = p.bind(ctx, r.table(schema, def), conn); err == nil {
 		q.plans.Store(r, p)
-	} else if errors.Is(err, readpath.ErrUnanswerable) {
+	} else if errors.Is(err, ErrSessionChanged) {
+		return p.refuse(stats.SessionChanged, ""), nil
+	} else if errors.Is(err, cache.ErrUnanswerable) {
 		return p.refuse(stats.UnknownTable, ""), nil
 	}
 	return p, err

@@ -2,29 +2,26 @@ package lookup
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/source"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/sidepool"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // Rows is a cached table, for work on its rows that does not start from a query.
 type Rows struct {
 	Table *catalog.Table
-	*readpath.Area
+	*cache.TableCache
 	origin *origin
 }
 
 // Rows returns a table by name, or an error that says why it is not cached.
 func (r *Reader) Rows(ctx context.Context, name string) (Rows, error) {
-	schema, def, err := r.Source.Table(ctx, name)
+	schema, def, err := r.Schema.Table(ctx, name)
 	if err != nil {
 		return Rows{}, err
 	}
@@ -35,7 +32,7 @@ func (r *Reader) Rows(ctx context.Context, name string) (Rows, error) {
 			return Rows{}, err
 		}
 		if t.unreadable == "" {
-			return Rows{t.def, t.usual().area, t.usual().origin}, nil
+			return Rows{t.def, t.usual().cache, t.usual().origin}, nil
 		}
 		reason, detail = stats.UnsupportedTable, t.unreadable
 	}
@@ -45,7 +42,7 @@ func (r *Reader) Rows(ctx context.Context, name string) (Rows, error) {
 // WriteThrough caches rows that have just been committed, for their full TTL.
 func (r *Reader) WriteThrough(ctx context.Context, name string, ids []rowkey.ID) (err error) {
 	for range 2 { // once more if the schema turns out to have changed
-		if err = r.writeThrough(ctx, name, ids); !errors.Is(err, store.ErrSchemaChanged) {
+		if err = r.writeThrough(ctx, name, ids); !errors.Is(err, cache.ErrSchemaChanged) {
 			break
 		}
 	}
@@ -55,14 +52,7 @@ func (r *Reader) WriteThrough(ctx context.Context, name string, ids []rowkey.ID)
 func (r *Reader) writeThrough(ctx context.Context, name string, ids []rowkey.ID) error {
 	rows, err := r.Rows(ctx, name)
 	if err == nil {
-		_, err = rows.Warm(ctx, rows.origin.through(onPrimary{r.Source}), ids, true)
+		_, err = rows.Warm(ctx, rows.origin.through(sidepool.Primary{Pool: r.Background}), ids, true)
 	}
 	return err
-}
-
-// onPrimary is a Querier for the origin's queries, which have no arguments.
-type onPrimary struct{ source *source.Source }
-
-func (p onPrimary) Query(ctx context.Context, text string, _ []any, prepare bool) (*rowset.Set, error) {
-	return p.source.QueryPrimary(ctx, sql.LevelDefault, text, prepare)
 }

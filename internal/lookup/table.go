@@ -6,16 +6,17 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/session"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statetable"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/source"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
-	"github.com/cacheplugin/cacheplugin/internal/trust"
 )
 
 // maxProjections bounds the column lists that a table's queries share.
@@ -25,8 +26,7 @@ const maxProjections = 256
 type table struct {
 	reader   *Reader
 	def      *catalog.Table
-	settings source.Settings
-	mariaDB  bool
+	settings session.Settings
 	rules    Rules
 
 	// describing guards the fields below until they are set, once.
@@ -38,8 +38,6 @@ type table struct {
 	visible columns
 	// text and binary are the same unless a column's value depends on the protocol.
 	text, binary *view
-	// described is set once they are, for those who cannot wait for that.
-	described atomic.Bool
 
 	mu          sync.Mutex
 	projections map[string]*Projection
@@ -47,17 +45,17 @@ type table struct {
 
 // view is a table's rows as one protocol gives them.
 type view struct {
-	area   *readpath.Area
+	cache  *cache.TableCache
 	origin *origin
 }
 
 // table returns the state for a definition. It outlives catalogs in which the table is unchanged.
-func (r *Reader) table(schema *source.Schema, def *catalog.Table) *table {
+func (r *Reader) table(schema *schema.Schema, def *catalog.Table) *table {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t := r.tables[def.Name]
 	if t == nil || t.def.Fingerprint != def.Fingerprint || t.settings != schema.Settings {
-		t = &table{reader: r, def: def, settings: schema.Settings, mariaDB: schema.MariaDB, rules: r.Rules(schema, def.Name),
+		t = &table{reader: r, def: def, settings: schema.Settings, rules: r.Rules(schema, def.Name),
 			describing: make(chan struct{}, 1), projections: map[string]*Projection{}}
 		r.tables[def.Name] = t
 	}
@@ -67,12 +65,14 @@ func (r *Reader) table(schema *source.Schema, def *catalog.Table) *table {
 // refusal says why the table is not cached, as far as that is known without asking the database.
 func (t *table) refusal() (stats.Reason, string) {
 	switch {
-	case t.rules.Excluded || t.def.Name == trust.Table:
+	case t.rules.Excluded || t.def.Name == statetable.Name:
 		return stats.ExcludedTable, ""
 	case t.def.Uncacheable != "":
 		return stats.UnsupportedTable, t.def.Uncacheable
 	case t.settings.ReadOnly:
 		return stats.ReadOnlyServer, ""
+	case t.settings.Odd != "":
+		return stats.SessionChanged, t.settings.Odd
 	}
 	return stats.None, ""
 }
@@ -90,13 +90,13 @@ func (t *table) describe(ctx context.Context, conn rowset.Querier) error {
 		return nil
 	}
 	if conn == nil {
-		conn = rowset.SQL{Handle: t.reader.Source.DB}
+		conn = t.reader.Background
 	}
 	set, err := conn.Query(ctx, "SELECT * FROM "+t.def.Quoted+" LIMIT 0", nil, false)
-	if rowset.ServerError(err) == rowset.ErrNoSuchTable { // it may come back just as it was
-		t.reader.Source.Suspect()
-		return readpath.ErrUnanswerable
-	} else if rowset.Refused(err) {
+	if errcode.Of(err) == errcode.NoSuchTable { // it may come back just as it was
+		t.reader.Schema.Suspect()
+		return cache.ErrUnanswerable
+	} else if errcode.Refused(err) {
 		t.unreadable = "this account cannot SELECT * from it"
 		return nil
 	} else if err != nil {
@@ -106,14 +106,13 @@ func (t *table) describe(ctx context.Context, conn rowset.Querier) error {
 	t.visible = slices.DeleteFunc(slices.Clone(t.def.Columns), func(c *catalog.Column) bool { return c.Invisible })
 	if !slices.EqualFunc(t.columns, t.visible, func(got rowset.Column, want *catalog.Column) bool { return got.Name == want.Name }) {
 		t.unreadable = "SELECT * returns other column names than information_schema has"
-		t.reader.Source.Suspect()
+		t.reader.Schema.Suspect()
 		return nil
 	}
 	t.text = t.newView(false)
 	if t.binary = t.text; slices.ContainsFunc(t.visible, func(c *catalog.Column) bool { return c.Rounded }) {
 		t.binary = t.newView(true)
 	}
-	t.described.Store(true)
 	return nil
 }
 
@@ -123,10 +122,10 @@ func (t *table) newView(binary bool) *view {
 		shape = fmt.Appendf(shape, " %q %s", column.Name, column.DatabaseType)
 	}
 	r := t.reader
-	origin := &origin{table: t, binary: binary, conn: rowset.SQL{Handle: r.Source.DB}}
-	return &view{origin: origin, area: readpath.NewArea(readpath.Options{
-		Source: r.Source, Name: t.def.Name, Shape: xxh3.Hash(shape), Origin: origin,
-		Policy: t.rules.Policy, Counters: r.Stats.Table(t.def.Name), Limiter: t.rules.Limiter, Local: r.Local,
+	origin := &origin{table: t, binary: binary, conn: r.Background}
+	return &view{origin: origin, cache: cache.NewTableCache(cache.TableOptions{
+		Database: r.Cache, Schema: r.Schema, Name: t.def.Name, Shape: xxh3.Hash(shape), Origin: origin,
+		Policy: t.rules.Policy, Counters: r.Stats.Table(t.def.Name), Limiter: t.rules.Limiter,
 	})}
 }
 

@@ -6,12 +6,11 @@ import (
 	"encoding/hex"
 	"unicode/utf8"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/rowcodec"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // Verdict says how a slot compares with the database.
@@ -42,9 +41,9 @@ type Slot struct {
 	Values map[string]any `json:"values,omitempty"`
 }
 
-var states = map[store.Kind]string{
-	store.Empty: "empty", store.Leased: "filling", store.Present: "row", store.Absent: "absent",
-	store.Opaque: "uncacheable", store.Corrupt: "corrupt",
+var states = map[cache.Kind]string{
+	cache.Empty: "empty", cache.Leased: "filling", cache.Present: "row", cache.Absent: "absent",
+	cache.Opaque: "uncacheable", cache.Corrupt: "corrupt",
 }
 
 // Inspect describes a row's slot, and changes nothing.
@@ -57,11 +56,11 @@ func (c Cache) Inspect(ctx context.Context, table string, key []string, withValu
 	if err != nil {
 		return Slot{}, err
 	}
-	slot, area, err := find(ctx, rows, id)
+	slot, view, err := find(ctx, rows, id)
 	if err != nil {
 		return Slot{}, err
 	}
-	keys := c.Source.Trust.State().Space.Table(rows.Table.Name)
+	keys := c.Cache.State().Space.Table(rows.Table.Name)
 	life, holders, err := keys.Tenure(ctx, id)
 	if err != nil {
 		return Slot{}, err
@@ -69,36 +68,36 @@ func (c Cache) Inspect(ctx context.Context, table string, key []string, withValu
 	report := Slot{Table: rows.Table.Name, RedisKey: keys.SlotKey(id), State: states[slot.Kind],
 		TTL: life.Seconds(), Bytes: slot.Bytes, Holders: holders, Verdict: NothingCached}
 	switch {
-	case slot.Standing == store.Nobody && slot.Bytes > 0:
+	case slot.Standing == cache.Nobody && slot.Bytes > 0:
 		report.State = "retired"
 	case !servable(slot):
-	case slot.Standing == store.Others:
+	case slot.Standing == cache.Others:
 		report.Verdict = OtherShape
 	default:
-		if withValues && slot.Kind == store.Present {
+		if withValues && slot.Kind == cache.Present {
 			report.Values = printable(rows.Table, rows.Decode(rowcodec.Row(slot.Data)))
 		}
-		report.Verdict, err = compare(ctx, area, id, slot.Entry)
+		report.Verdict, err = compare(ctx, view, id, slot.Entry)
 	}
 	return report, err
 }
 
-// find returns a slot, and the area whose entry it has, if any.
-func find(ctx context.Context, rows lookup.Rows, id rowkey.ID) (slot store.Slot, _ *readpath.Area, _ error) {
-	for _, area := range rows.Areas() {
-		slots, err := area.Slots(ctx, []rowkey.ID{id})
+// find returns a slot, and the view whose entry it has, if any.
+func find(ctx context.Context, rows lookup.Rows, id rowkey.ID) (slot cache.Slot, _ *cache.TableCache, _ error) {
+	for _, view := range rows.Caches() {
+		slots, err := view.Slots(ctx, []rowkey.ID{id})
 		if err != nil {
 			return slot, nil, err
 		}
-		if slot = slots[0]; slot.Standing == store.Ours {
-			return slot, area, nil
+		if slot = slots[0]; slot.Standing == cache.Ours {
+			return slot, view, nil
 		}
 	}
 	return slot, nil, nil
 }
 
-func compare(ctx context.Context, area *readpath.Area, id rowkey.ID, entry store.Entry) (Verdict, error) {
-	switch differs, known, err := area.Differs(ctx, id, entry); {
+func compare(ctx context.Context, view *cache.TableCache, id rowkey.ID, entry cache.Entry) (Verdict, error) {
+	switch differs, known, err := view.Differs(ctx, id, entry); {
 	case !known:
 		return Rewritten, err
 	case differs:

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 )
 
 // ParseKey reads a primary key as typed: a text for each column, in hex for a binary one. It refuses

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/internal/trust"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statetable"
 )
 
 // Status is the state of a cache as a whole.
@@ -42,14 +42,14 @@ type Usage struct {
 
 // Status returns the cache's state, with no Usage.
 func (c Cache) Status(ctx context.Context) (Status, error) {
-	state, schema := c.Source.Trust.State(), c.Source.LastSchema()
+	state, schema := c.Cache.State(), c.Schema.Last()
 	status := Status{Database: schema.Database, Prefix: c.Engine.Prefix, Namespace: state.Space.Identity(), Epoch: state.Epoch,
 		InUse: state.Doubt == nil, Tables: []TableStatus{}}
 	if !status.InUse {
 		status.Reason = state.Doubt.Error()
 	}
 	for _, table := range schema.Tables() {
-		if table.Name != trust.Table {
+		if table.Name != statetable.Name {
 			status.Tables = append(status.Tables, TableStatus{Name: table.Name, Uncacheable: table.Uncacheable})
 		}
 	}
@@ -69,19 +69,19 @@ func (c Cache) Count(ctx context.Context, status Status, progress func(slots int
 		usages[table.Name] = &Usage{}
 		status.Tables[i].Usage = usages[table.Name]
 	}
-	space := c.Source.Trust.State().Space
+	space := c.Cache.State().Space
 	return space.ScanSlots(ctx, "", func(table string, ids []rowkey.ID) error {
 		defer progress(len(ids))
 		usage := usages[table]
 		if usage == nil {
 			return nil
 		}
-		slots, err := space.Table(table).Slots(ctx, store.Stamp{}, ids)
+		slots, err := space.Table(table).Slots(ctx, cache.Stamp{}, ids)
 		for _, slot := range slots {
 			switch slot.Kind {
-			case store.Present:
+			case cache.Present:
 				usage.Rows++
-			case store.Absent:
+			case cache.Absent:
 				usage.Absent++
 			}
 			usage.Bytes += slot.Bytes
@@ -91,4 +91,4 @@ func (c Cache) Count(ctx context.Context, status Status, progress func(slots int
 }
 
 // servable reports whether a reader that shares the slot's stamp would answer from it.
-func servable(slot store.Slot) bool { return slot.Kind == store.Present || slot.Kind == store.Absent }
+func servable(slot cache.Slot) bool { return slot.Kind == cache.Present || slot.Kind == cache.Absent }

@@ -9,10 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/values"
 )
 
@@ -69,8 +68,8 @@ func (c Cache) Verify(ctx context.Context, only string, progress func(slots int)
 	}
 	confirming, ctx := errgroup.WithContext(ctx)
 	confirming.SetLimit(maxConfirming)
-	err := c.Source.Trust.State().Space.ScanSlots(ctx, only, func(table string, ids []rowkey.ID) error {
-		if values.IsSet(table) && c.Source.LastSchema().Table(table) == nil {
+	err := c.Cache.State().Space.ScanSlots(ctx, only, func(table string, ids []rowkey.ID) error {
+		if values.IsSet(table) && c.Schema.Last().Table(table) == nil {
 			return nil // only the application can load these
 		}
 		a := audits[table]
@@ -99,26 +98,26 @@ func (c Cache) Verify(ctx context.Context, only string, progress func(slots int)
 
 func (c Cache) verify(ctx context.Context, a *audit, ids []rowkey.ID, confirming *errgroup.Group) error {
 	if a.unreadable != nil {
-		slots, err := c.Source.Trust.State().Space.Table(a.Table).Slots(ctx, store.Stamp{}, ids)
-		a.NotChecked += len(slices.DeleteFunc(slots, func(slot store.Slot) bool { return !servable(slot) }))
+		slots, err := c.Cache.State().Space.Table(a.Table).Slots(ctx, cache.Stamp{}, ids)
+		a.NotChecked += len(slices.DeleteFunc(slots, func(slot cache.Slot) bool { return !servable(slot) }))
 		return err
 	}
-	// Each area takes the entries of its shape, and leaves the rest to the next.
-	for _, area := range a.rows.Areas() {
-		slots, err := area.Slots(ctx, ids)
+	// Each view takes the entries of its shape, and leaves the rest to the next.
+	for _, view := range a.rows.Caches() {
+		slots, err := view.Slots(ctx, ids)
 		if err != nil {
 			return err
 		}
-		by := map[store.Standing][]rowkey.ID{}
+		by := map[cache.Standing][]rowkey.ID{}
 		for i, slot := range slots {
 			if servable(slot) {
 				by[slot.Standing] = append(by[slot.Standing], ids[i])
 			}
 		}
-		if err := a.compare(ctx, area, by[store.Ours], confirming); err != nil {
+		if err := a.compare(ctx, view, by[cache.Ours], confirming); err != nil {
 			return err
 		}
-		if ids = by[store.Others]; ids == nil {
+		if ids = by[cache.Others]; ids == nil {
 			break
 		}
 	}
@@ -126,19 +125,19 @@ func (c Cache) verify(ctx context.Context, a *audit, ids []rowkey.ID, confirming
 	return nil
 }
 
-func (a *audit) compare(ctx context.Context, area *readpath.Area, ids []rowkey.ID, confirming *errgroup.Group) error {
+func (a *audit) compare(ctx context.Context, view *cache.TableCache, ids []rowkey.ID, confirming *errgroup.Group) error {
 	if ids == nil {
 		return nil
 	}
-	checked, suspects, err := area.Suspects(ctx, ids)
-	if errors.Is(err, store.ErrSchemaChanged) {
+	checked, suspects, err := view.Suspects(ctx, ids)
+	if errors.Is(err, cache.ErrSchemaChanged) {
 		return errors.New("table " + a.Table + " was altered while it was being verified")
 	}
 	if a.Checked += checked; suspects != nil {
 		result := &confirmed{}
 		a.confirmed = append(a.confirmed, result)
 		confirming.Go(func() error {
-			wrong, err := area.Confirm(ctx, suspects)
+			wrong, err := view.Confirm(ctx, suspects)
 			result.count, result.first = len(wrong), slices.Clone(wrong[:min(len(wrong), MaxListed)])
 			return err
 		})

@@ -5,10 +5,8 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"errors"
+	"fmt"
 	"reflect"
-
-	"github.com/go-sql-driver/mysql"
 )
 
 // Column is everything a driver says about a result column.
@@ -121,48 +119,17 @@ func (s *Set) read(rows *sql.Rows) error {
 	return rows.Err()
 }
 
-// MySQL error numbers that the cache acts on.
-const (
-	errRecordChanged   = 1020 // MariaDB's innodb_snapshot_isolation
-	ErrNoSuchTable     = 1146
-	ErrLockWaitTimeout = 1205 // also what MariaDB's NOWAIT gives
-	errLockTableFull   = 1206
-	ErrDeadlock        = 1213
-	errLockNowait      = 3572
-)
-
-// Conflict reports whether the server rolled a transaction back for another's sake, so that trying
-// it again may well succeed.
-func Conflict(err error) bool {
-	number := ServerError(err)
-	return number == ErrDeadlock || number == errRecordChanged
-}
-
-// Locked reports whether a query with NOWAIT met a lock.
-func Locked(err error) bool {
-	number := ServerError(err)
-	return number == errLockNowait || number == ErrLockWaitTimeout
-}
-
-// EndsTransaction reports whether the server may have rolled back the whole transaction with an
-// error, and not just the statement. For a timeout that depends on innodb_rollback_on_timeout.
-func EndsTransaction(err error) bool {
-	number := ServerError(err)
-	return Conflict(err) || number == errLockTableFull || number == ErrLockWaitTimeout
-}
-
-// ServerError returns the number of an error that the server sent. It is zero for any other, after
-// which nobody knows whether the statement ran.
-func ServerError(err error) uint16 {
-	if sent, ok := errors.AsType[*mysql.MySQLError](err); ok {
-		return sent.Number
+// Texts returns the values of one row as text, or nil if there is no such row.
+func (s *Set) Texts(row int) []string {
+	if row >= len(s.Rows) {
+		return nil
 	}
-	return 0
-}
-
-// Refused reports whether the server rejected a query for what it names or how it is written, as
-// opposed to being unable to run it just now.
-func Refused(err error) bool {
-	sent, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok && string(sent.SQLState[:2]) == "42"
+	texts := make([]string, len(s.Rows[row]))
+	for i, value := range s.Rows[row] {
+		if bytes, ok := value.([]byte); ok {
+			value = string(bytes)
+		}
+		texts[i] = fmt.Sprint(value)
+	}
+	return texts
 }

@@ -7,30 +7,18 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 )
 
-// Counts is what has happened to one table on this instance. Hits and misses count keys, not queries.
+// Counts is cacheplugin.TableStats, which documents the fields.
 type Counts struct {
-	// LocalHits and RedisHits count keys answered by each tier, "not found" included.
 	LocalHits, RedisHits uint64
-	// Filtered counts those RedisHits that were the Bloom filter's answer.
-	Filtered uint64
-	// Misses counts keys that had to be loaded.
-	Misses uint64
-	// Loads counts the queries sent for misses, and Refreshes those sent ahead of an expiry.
-	Loads, Refreshes uint64
-	// Stale counts keys answered with their last known row because the database failed.
-	Stale uint64
-	// Bypasses counts the queries that went to the database untouched, by reason.
-	Bypasses map[string]uint64
-	// Invalidations counts keys invalidated by this instance.
-	Invalidations uint64
-	// Retirements counts the times that this instance dropped all of the table's rows.
-	Retirements uint64
-	// Audits counts answers checked against the database, and Mismatches those that were wrong.
-	Audits, Mismatches uint64
+	Filtered             uint64
+	Misses               uint64
+	Loads, Refreshes     uint64
+	Stale                uint64
+	Bypasses             map[string]uint64
+	Invalidations        uint64
+	Retirements          uint64
+	Audits, Mismatches   uint64
 }
-
-// Hits is the sum of LocalHits and RedisHits.
-func (c Counts) Hits() uint64 { return c.LocalHits + c.RedisHits }
 
 // Counters is the live form of Counts.
 type Counters struct {

@@ -54,6 +54,7 @@ const (
 	RowBusy
 	Shadow
 	Closed
+	WriteHeavy
 	reasons
 )
 
@@ -73,35 +74,28 @@ var reasonTexts = [reasons]struct{ name, explanation string }{
 	UnknownOrder:      {"unknown_order", "the order of its rows is up to the database; order by the primary key"},
 	TooManyKeys:       {"too_many_keys", "it has more keys than one lookup may"},
 	UncachedRow:       {"uncached_row", "a row is too large, or its stored key has characters that the cache cannot compare"},
-	SessionChanged:    {"session_changed", "a statement changed the state of one of the pool's connections"},
-	ReadOnlyServer:    {"read_only_server", "the server is read-only, and locks on a replica prove nothing"},
+	SessionChanged:    {"session_changed", "its connection has other settings than the pool's, or may be in a transaction"},
+	ReadOnlyServer:    {"read_only_server", "the server is read-only, and a replica may lag behind the writes"},
 	DatabaseError:     {"database_error", "the database refused one of the cache's own queries"},
 	RedisUnavailable:  {"redis_unavailable", "Redis is failing, or another instance is writing without it"},
-	RowBusy:           {"row_busy", "the row was being written or loaded, or fills of the table are paused"},
+	RowBusy:           {"row_busy", "the row was being written or loaded"},
 	Shadow:            {"shadow", "the cache is in shadow mode"},
 	Closed:            {"closed", "the cache is closed"},
+	WriteHeavy:        {"write_heavy", "the table is written about as often as it is looked up, so caching it gains nothing"},
 }
 
 // String returns a name that suits a metric label. It is empty for None.
 func (r Reason) String() string { return reasonTexts[r].name }
 
-// Outcome says how one query was answered.
+// Outcome is cacheplugin.Outcome, which documents the fields.
 type Outcome struct {
-	// Table is empty when the query names no table of the database.
-	Table  string
-	Source Source
-	// Reason is why the query bypassed the cache, or why a row that it loaded was not stored.
-	Reason Reason
-	// Detail adds to some reasons. It never holds row values.
-	Detail string
-	// Missed has the keys that had to be loaded, as they appear in Redis. Keys are row values.
-	Missed []string
-	// Duration is the time spent in the cache, loads included. A bypassed query's own time is not.
+	Table    string
+	Source   Source
+	Reason   Reason
+	Detail   string
+	Missed   []string
 	Duration time.Duration
 }
-
-// Hit reports whether the query was answered without the database.
-func (o Outcome) Hit() bool { return o.Source <= Redis }
 
 // String explains the outcome in words.
 func (o Outcome) String() string {

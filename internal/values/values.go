@@ -20,12 +20,11 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 	"github.com/cacheplugin/cacheplugin/internal/engine"
-	"github.com/cacheplugin/cacheplugin/internal/readpath"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/source"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 	"github.com/cacheplugin/cacheplugin/internal/stats"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
@@ -54,33 +53,33 @@ func (m Mistake) Unwrap() error { return m.Cause }
 // Set is the values of one name.
 type Set struct {
 	pool     *engine.Pool
-	options  readpath.Options
-	areas    sync.Map // depth to *readpath.Area
-	versions sync.Map // table name to *readpath.Area
+	options  cache.TableOptions
+	caches   sync.Map // depth to *cache.TableCache
+	versions sync.Map // table name to *cache.TableCache
 }
 
 // New returns the values called name. Entries written under another description of their type are misses.
-func New(pool *engine.Pool, name, description string, policy readpath.Policy, sliding bool) *Set {
+func New(pool *engine.Pool, name, description string, policy cache.Policy, sliding bool) *Set {
 	name, policy.Bloom = namePrefix+name, false
-	return &Set{pool: pool, options: readpath.Options{
-		Source: pool.Source, Name: name, Shape: xxh3.HashString(name + " " + description), Policy: policy, Sliding: sliding,
-		Counters: pool.Engine.Stats.Table(name), Local: pool.Engine.Local,
+	return &Set{pool: pool, options: cache.TableOptions{
+		Database: pool.Cache, Schema: pool.Schema, Name: name, Shape: xxh3.HashString(name + " " + description), Policy: policy, Sliding: sliding,
+		Counters: pool.Engine.Stats.Table(name),
 	}}
 }
 
 // depthKey holds the number of loaders that a context is inside of.
 type depthKey struct{}
 
-// area returns the Area for calls at a depth. Each has a limiter of its own, or a loader that gets
+// cacheAt returns the cache for calls at a depth. Each has a limiter of its own, or a loader that gets
 // other values or rows could wait for a place that it holds.
-func (s *Set) area(depth int) *readpath.Area {
-	area, ok := s.areas.Load(depth)
+func (s *Set) cacheAt(depth int) *cache.TableCache {
+	table, ok := s.caches.Load(depth)
 	if !ok {
 		options := s.options
-		options.Limiter = readpath.NewLimiter(options.Policy.MaxLoads)
-		area, _ = s.areas.LoadOrStore(depth, readpath.NewArea(options))
+		options.Limiter = cache.NewLimiter(options.Policy.MaxLoads)
+		table, _ = s.caches.LoadOrStore(depth, cache.NewTableCache(options))
 	}
-	return area.(*readpath.Area)
+	return table.(*cache.TableCache)
 }
 
 func identify(key string) rowkey.ID {
@@ -100,13 +99,13 @@ type origin struct {
 // standIn is the error of a load that read a last-known or fallback answer. Its value will do for
 // the caller, but being an error keeps it out of the cache.
 type standIn struct {
-	value  store.Value
+	value  cache.Value
 	source stats.Source
 }
 
 func (s *standIn) Error() string { return "a value was made of a " + s.source.String() + " answer" }
 
-func (o *origin) Load(ctx context.Context, _ []rowkey.ID, _ bool) ([]store.Value, error) {
+func (o *origin) Load(ctx context.Context, _ []rowkey.ID) ([]cache.Value, error) {
 	var degraded atomic.Pointer[stats.Source]
 	ctx = engine.WithControls(ctx, func(c *engine.Controls) {
 		c.Fallback = reflect.Value{} // the caller's stands in for the value, not for its parts
@@ -117,19 +116,19 @@ func (o *origin) Load(ctx context.Context, _ []rowkey.ID, _ bool) ([]store.Value
 		})
 	})
 	data, present, err := o.load(context.WithValue(ctx, depthKey{}, o.depth+1))
-	value := store.Value{Kind: store.Absent, Data: data}
+	value := cache.Value{Kind: cache.Absent, Data: data}
 	if present {
-		value.Kind = store.Present
+		value.Kind = cache.Present
 	}
 	if from := degraded.Load(); from != nil && err == nil {
 		err = &standIn{value, *from}
 	}
 	value.Data = o.tokens + data
-	return []store.Value{value}, err
+	return []cache.Value{value}, err
 }
 
 // Get returns a value and how it was come by.
-func (s *Set) Get(ctx context.Context, key string, load Loader, dependencies []Dependency) (store.Value, stats.Outcome, error) {
+func (s *Set) Get(ctx context.Context, key string, load Loader, dependencies []Dependency) (cache.Value, stats.Outcome, error) {
 	value, outcome, err := s.get(ctx, key, load, dependencies)
 	if made, ok := errors.AsType[*standIn](err); ok {
 		return made.value, stats.Outcome{Table: outcome.Table, Source: made.source}, nil
@@ -137,10 +136,10 @@ func (s *Set) Get(ctx context.Context, key string, load Loader, dependencies []D
 	return value, outcome, err
 }
 
-func (s *Set) get(ctx context.Context, key string, load Loader, dependencies []Dependency) (store.Value, stats.Outcome, error) {
+func (s *Set) get(ctx context.Context, key string, load Loader, dependencies []Dependency) (cache.Value, stats.Outcome, error) {
 	depth, _ := ctx.Value(depthKey{}).(int)
-	area := s.area(depth)
-	outcome := stats.Outcome{Table: area.Name, Source: stats.Database, Reason: stats.RowBusy}
+	table := s.cacheAt(depth)
+	outcome := stats.Outcome{Table: table.Name, Source: stats.Database, Reason: stats.RowBusy}
 	ids := []rowkey.ID{identify(key)}
 	switch e := s.pool.Engine; {
 	case engine.ControlsOf(ctx).Skip:
@@ -151,37 +150,37 @@ func (s *Set) get(ctx context.Context, key string, load Loader, dependencies []D
 		outcome.Reason = stats.Shadow
 	}
 	for attempt := 0; attempt < attempts && outcome.Reason == stats.RowBusy; attempt++ {
-		entries := make([]store.Entry, 1)
-		var answer readpath.Answer
+		entries := make([]cache.Entry, 1)
+		var answer cache.Answer
 		tokens, err := s.tokens(ctx, dependencies)
 		if err == nil {
-			answer, err = area.Fetch(ctx, &origin{load, tokens, depth}, ids, entries)
+			answer, err = table.Fetch(ctx, &origin{load, tokens, depth}, ids, entries)
 		}
 		value := entries[0].Value
 		lost, isUntracked := errors.AsType[untracked](err)
 		switch {
-		case errors.Is(err, store.ErrSchemaChanged):
-			_, _ = s.pool.Source.Schema(ctx) // if this fails, so does the next attempt
+		case errors.Is(err, cache.ErrSchemaChanged):
+			_, _ = s.pool.Schema.Current(ctx) // if this fails, so does the next attempt
 		case isUntracked:
 			attempt, outcome.Reason = attempts, lost.reason
-		case err == nil && value.Kind == store.Opaque:
+		case err == nil && value.Kind == cache.Opaque:
 			outcome.Reason = stats.UncachedRow
 		case err != nil:
-			return store.Value{}, stats.Outcome{Table: area.Name, Source: stats.Database}, err
+			return cache.Value{}, stats.Outcome{Table: table.Name, Source: stats.Database}, err
 		case answer.Source <= stats.Redis && !strings.HasPrefix(value.Data, tokens):
-			area.Discard(ctx, ids[0], entries[0])
+			table.Discard(ctx, ids[0], entries[0])
 		case answer.Source == stats.LastKnown && !strings.HasPrefix(value.Data, tokens):
 			attempt = attempts // it may be from before a write
 		default:
 			value.Data = value.Data[len(tokens):]
-			return value, stats.Outcome{Table: area.Name, Source: answer.Source, Reason: answer.Reason}, nil
+			return value, stats.Outcome{Table: table.Name, Source: answer.Source, Reason: answer.Reason}, nil
 		}
 	}
-	area.Counters.Misses.Add(1)
-	area.Counters.Loads.Add(1)
-	var value store.Value
-	err := area.Limiter.Do(ctx, func() error {
-		loaded, err := (&origin{load: load, depth: depth}).Load(ctx, ids, false)
+	table.Counters.Misses.Add(1)
+	table.Counters.Loads.Add(1)
+	var value cache.Value
+	err := table.Limiter.Do(ctx, func() error {
+		loaded, err := (&origin{load: load, depth: depth}).Load(ctx, ids)
 		value = loaded[0]
 		return err
 	})
@@ -208,38 +207,41 @@ func (s *Set) tokens(ctx context.Context, dependencies []Dependency) (string, er
 }
 
 func (s *Set) token(ctx context.Context, dependency Dependency) (string, error) {
-	_, table, err := s.pool.Source.Table(ctx, dependency.Table)
+	_, table, err := s.pool.Schema.Table(ctx, dependency.Table)
 	switch {
-	case errors.Is(err, source.ErrNoTable):
+	case errors.Is(err, schema.ErrNoTable):
 		return "", Mistake{err}
 	case err != nil:
 		return "", untracked{stats.DatabaseError}
 	case table.View:
 		return "", Mistake{fmt.Errorf("%q is a view: depend on the tables under it", table.Name)}
-	case s.pool.Source.Tainted(): // a fill could cache an uncommitted row
+	case s.pool.Schema.Last().Settings.Odd != "": // The loader may read what is old or not committed.
 		return "", untracked{stats.SessionChanged}
 	case dependency.Key == nil:
-		return tokenOf(ctx, s.version(table.Name), store.VersionID)
+		return tokenOf(ctx, s.version(table.Name), cache.VersionID)
 	}
 	id, verdict, err := engine.Identify(table, dependency.Key)
 	switch {
 	case err != nil:
 		return "", Mistake{err}
-	case verdict != rowkey.Exact: // the table's version cannot stand in, since no lock guards it
-		return "", untracked{stats.InexactKey}
+	case verdict != rowkey.Exact: // Only the database can say which row that is.
+		return tokenOf(ctx, s.version(table.Name), cache.VersionID)
 	}
 	rows, err := s.pool.Reader.Rows(ctx, table.Name)
-	if err != nil {
-		return "", untracked{stats.UnsupportedTable}
+	if err != nil { // The row has no entry, so any write to its table has to count.
+		return tokenOf(ctx, s.version(table.Name), cache.VersionID)
 	}
-	return tokenOf(ctx, rows.Area, id)
+	return tokenOf(ctx, rows.TableCache, id)
 }
 
-func tokenOf(ctx context.Context, area *readpath.Area, id rowkey.ID) (string, error) {
-	entries := make([]store.Entry, 1)
-	answer, err := area.Fetch(ctx, area.Origin, []rowkey.ID{id}, entries)
+func tokenOf(ctx context.Context, table *cache.TableCache, id rowkey.ID) (string, error) {
+	if table.WriteHeavy(1) {
+		return "", untracked{stats.WriteHeavy}
+	}
+	entries := make([]cache.Entry, 1)
+	answer, err := table.Fetch(ctx, table.Origin, []rowkey.ID{id}, entries)
 	switch {
-	case errors.Is(err, store.ErrSchemaChanged):
+	case errors.Is(err, cache.ErrSchemaChanged):
 		return "", err
 	case err != nil || entries[0].Version == "":
 		return "", untracked{cmp.Or(answer.Reason, stats.UncachedRow)}
@@ -247,19 +249,20 @@ func tokenOf(ctx context.Context, area *readpath.Area, id rowkey.ID) (string, er
 	return entries[0].Token(), nil
 }
 
-// version returns the Area of a table's version slot. It is never held locally, or every write to
+// version returns the cache of a table's version slot. It is never held locally, or every write to
 // the table would wait for its holders.
-func (s *Set) version(table string) *readpath.Area {
-	area, ok := s.versions.Load(table)
+func (s *Set) version(table string) *cache.TableCache {
+	known, ok := s.versions.Load(table)
 	if !ok {
 		policy := s.pool.Engine.Defaults
 		policy.Bloom, policy.AuditRate, policy.KeepLastKnown, policy.StaleWhileRefresh = false, 0, 0, 0
-		area, _ = s.versions.LoadOrStore(table, readpath.NewArea(readpath.Options{
-			Source: s.pool.Source, Name: table, Origin: readpath.Constant{Kind: store.Present}, Policy: policy,
-			Counters: stats.NewCounters(), Limiter: readpath.NewLimiter(policy.MaxLoads),
+		policy.DisableLocal = true
+		known, _ = s.versions.LoadOrStore(table, cache.NewTableCache(cache.TableOptions{
+			Database: s.pool.Cache, Schema: s.pool.Schema, Name: table, Origin: cache.Constant{Kind: cache.Present}, Policy: policy,
+			Counters: stats.NewCounters(), Limiter: cache.NewLimiter(policy.MaxLoads),
 		}))
 	}
-	return area.(*readpath.Area)
+	return known.(*cache.TableCache)
 }
 
 // Invalidate drops values from every instance.

@@ -12,12 +12,11 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/keyquery"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/store"
-	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
 // statementRows bounds one statement. The cost of a CASE grows with the square of its rows.
@@ -29,44 +28,31 @@ var errNoRow = errors.New("there is no such row")
 type batch struct {
 	ctx    context.Context
 	tx     *sql.Tx
-	writes *invalidation.Tx
 	table  *catalog.Table
 	ledger ledger
-	// last is run between the invalidation and the commit, since its lock stops the table's fills.
-	last     string
+	// rows and columns are those that it may have updated.
+	rows     []rowkey.ID
+	columns  []string
 	rejected []rejection
 }
 
 // item is a record and what it means.
 type item struct {
-	store.Record
+	Record
 	change
 }
 
 type rejection struct {
-	store.Record
+	Record
 	reason error
 }
-
-// Commit implements invalidation.Ender.
-func (b *batch) Commit() error {
-	if b.last != "" {
-		if err := b.exec(b.last); err != nil {
-			return err
-		}
-	}
-	return b.tx.Commit()
-}
-
-// Rollback implements invalidation.Ender.
-func (b *batch) Rollback() error { return b.tx.Rollback() }
 
 func (b *batch) exec(text string) error {
 	_, err := b.tx.ExecContext(b.ctx, text)
 	return err
 }
 
-func rowsOf(records []store.Record) []rowkey.ID {
+func rowsOf(records []Record) []rowkey.ID {
 	ids := make([]rowkey.ID, len(records))
 	for i, record := range records {
 		ids[i] = record.Row
@@ -76,7 +62,7 @@ func rowsOf(records []store.Record) []rowkey.ID {
 }
 
 // run applies each record or sets it aside.
-func (b *batch) run(records []store.Record) error {
+func (b *batch) run(records []Record) error {
 	items, columns := make([]item, 0, len(records)), map[string]bool{}
 	for _, record := range records {
 		if c, err := parse(b.table, record.Write); err != nil {
@@ -90,7 +76,7 @@ func (b *batch) run(records []store.Record) error {
 			return err
 		}
 	}
-	b.writes.Updated(b.ctx, b.table.Name, rowsOf(records), slices.Collect(maps.Keys(columns)))
+	b.rows, b.columns = rowsOf(records), slices.Collect(maps.Keys(columns))
 	return b.setAside()
 }
 
@@ -171,8 +157,7 @@ func (b *batch) lock(items []item) (map[rowkey.ID]*row, error) {
 			columns = append(columns, item.column)
 		}
 	}
-	set, err := rowset.SQL{Handle: b.tx}.Query(b.ctx, "SELECT "+predicate.SelectList(columns)+" FROM "+b.table.Quoted+" FORCE INDEX (PRIMARY) WHERE "+
-		rowkey.Where(key, slices.Collect(maps.Keys(ids)))+" FOR UPDATE", nil, false)
+	set, err := rowset.SQL{Handle: b.tx}.Query(b.ctx, keyquery.Rows(b.table, predicate.SelectList(columns), slices.Collect(maps.Keys(ids)))+" FOR UPDATE", nil, false)
 	if err != nil {
 		return nil, err
 	}

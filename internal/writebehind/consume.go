@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/background"
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
 )
 
 const (
@@ -25,7 +25,7 @@ var errNotOurTurn = errors.New("another consumer is at work")
 
 // consume applies what is queued after each interval, and full batches at once.
 func (q *Queue) consume(ctx context.Context) {
-	ticker, logger, failing := time.NewTicker(q.Interval), q.service.source.Logger, false
+	ticker, logger, failing := time.NewTicker(q.Interval), q.service.cache.Logger, false
 	defer ticker.Stop()
 	for {
 		least := 1
@@ -38,7 +38,7 @@ func (q *Queue) consume(ctx context.Context) {
 		}
 		var err error
 		for more := true; more && err == nil; least = q.BatchSize {
-			more, err = q.step(ctx, func(records []store.Record) bool { return len(records) >= least })
+			more, err = q.step(ctx, func(records []Record) bool { return len(records) >= least })
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -58,12 +58,12 @@ func (q *Queue) consume(ctx context.Context) {
 }
 
 func contended(err error) bool {
-	return errors.Is(err, errNotOurTurn) || rowset.Conflict(err)
+	return errors.Is(err, errNotOurTurn) || errcode.Conflict(err)
 }
 
 // loggable leaves out MySQL's message, which can quote a row.
 func loggable(err error) string {
-	if number := rowset.ServerError(err); number != 0 {
+	if number := errcode.Of(err); number != 0 {
 		return fmt.Sprint("MySQL error ", number)
 	}
 	return err.Error()
@@ -73,7 +73,7 @@ func loggable(err error) string {
 func (q *Queue) Flush(ctx context.Context) error {
 	end, err := q.service.keys(q.table).End(ctx)
 	for more := end != 0; more && err == nil; {
-		more, err = q.step(ctx, func(records []store.Record) bool { return records[0].Position <= end })
+		more, err = q.step(ctx, func(records []Record) bool { return records[0].Position <= end })
 		if contended(err) {
 			more, err = true, background.Sleep(ctx, turnPause)
 		}
@@ -82,7 +82,7 @@ func (q *Queue) Flush(ctx context.Context) error {
 }
 
 // step applies the oldest records, if there are any and they are wanted, and reports whether so.
-func (q *Queue) step(ctx context.Context, wanted func([]store.Record) bool) (bool, error) {
+func (q *Queue) step(ctx context.Context, wanted func([]Record) bool) (bool, error) {
 	select {
 	case q.applying <- struct{}{}:
 		defer func() { <-q.applying }()
@@ -107,12 +107,14 @@ func (q *Queue) step(ctx context.Context, wanted func([]store.Record) bool) (boo
 	end := records[len(records)-1].Position
 	err = q.inTurn(ctx, func(b *batch) error {
 		// This is the transaction's first plain read, so it sees the last turn's commit.
-		var applied store.Position
+		var applied Position
 		if err := b.tx.QueryRowContext(ctx, q.ledger.selectItem(itemApplied)).Scan(&applied); err != nil || applied >= end {
 			return err
 		}
-		b.last = fmt.Sprintf("UPDATE %s SET value = %d%s", q.ledger.queues, end, q.ledger.where(itemApplied))
-		return b.run(records[slices.IndexFunc(records, func(r store.Record) bool { return r.Position > applied }):])
+		if err := b.exec(fmt.Sprintf("UPDATE %s SET value = %d%s", q.ledger.queues, end, q.ledger.where(itemApplied))); err != nil {
+			return err
+		}
+		return b.run(records[slices.IndexFunc(records, func(r Record) bool { return r.Position > applied }):])
 	})
 	if err != nil {
 		return false, err
@@ -122,12 +124,15 @@ func (q *Queue) step(ctx context.Context, wanted func([]store.Record) bool) (boo
 
 // inTurn runs work in a transaction that holds the queue's turn, invalidates, and commits.
 func (q *Queue) inTurn(ctx context.Context, work func(*batch) error) error {
-	src := q.service.source
-	_, table, err := src.Table(ctx, q.table)
+	_, table, err := q.service.schema.Table(ctx, q.table)
 	if err != nil {
 		return err
 	}
-	tx, err := src.DB.BeginTx(ctx, nil)
+	return q.service.pools.Background.With(func(db *sql.DB) error { return q.takeTurn(ctx, db, table, work) })
+}
+
+func (q *Queue) takeTurn(ctx context.Context, db *sql.DB, table *catalog.Table, work func(*batch) error) error {
+	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
@@ -138,18 +143,21 @@ func (q *Queue) inTurn(ctx context.Context, work func(*batch) error) error {
 	} else if err != nil {
 		return err
 	}
-	b := &batch{ctx: ctx, tx: tx, table: table, ledger: q.ledger, writes: q.service.invalidator.Begin(nil)}
+	b := &batch{ctx: ctx, tx: tx, table: table, ledger: q.ledger}
 	if err := work(b); err != nil {
-		if rowset.Refused(err) {
-			src.SchemaChanged() // a column may have gone, whose records the next attempt sets aside
+		if errcode.Refused(err) {
+			q.service.schema.Changed() // a column may have gone, whose records the next attempt sets aside
 		}
 		return err
 	}
-	if err := b.writes.Commit(ctx, b); err != nil {
+	if b.rows == nil {
+		return tx.Commit()
+	}
+	if err := q.service.invalidator.CommitUpdate(ctx, tx, table.Name, b.rows, b.columns); err != nil {
 		return err
 	}
 	if len(b.rejected) > 0 {
-		src.Logger.Warn("cacheplugin: queued writes were rejected and set aside", "table", q.table, "count", len(b.rejected))
+		q.service.cache.Logger.Warn("cacheplugin: queued writes were rejected and set aside", "table", q.table, "count", len(b.rejected))
 	}
 	return nil
 }

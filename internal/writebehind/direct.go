@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
@@ -20,7 +20,7 @@ func (s *Service) Admit(ctx context.Context, o invalidation.Overwrite) error {
 	counts := func(c *catalog.Column) bool {
 		return c != nil && setter(c) == setInt && !slices.Contains(o.Table.Key, c)
 	}
-	if len(o.Rows) == 0 || !slices.ContainsFunc(o.Columns, counts) || s.source.Trust.State().Doubt != nil {
+	if len(o.Rows) == 0 || !slices.ContainsFunc(o.Columns, counts) || s.cache.State().Doubt != nil {
 		return nil
 	}
 	records, _ := s.keys(o.Table.Name).Pending(ctx, o.Rows) // Redis must not fail a query

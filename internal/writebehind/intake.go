@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/background"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
 // ErrFull says that a queue had no room for a write.
@@ -23,7 +22,7 @@ const (
 
 // intake sends the writes of concurrent callers as one batch, and one batch at a time.
 type intake struct {
-	producer store.Producer // belongs to the sending goroutine
+	producer Producer // belongs to the sending goroutine
 	sender   sync.WaitGroup
 
 	mu              sync.Mutex
@@ -32,11 +31,11 @@ type intake struct {
 }
 
 type submission struct {
-	record store.Record
+	record Record
 	done   chan error
 }
 
-func (q *Queue) enqueue(ctx context.Context, record store.Record) error {
+func (q *Queue) enqueue(ctx context.Context, record Record) error {
 	for deadline := time.Now().Add(roomWait); ; {
 		err := q.submit(ctx, record)
 		if !errors.Is(err, ErrFull) || time.Now().After(deadline) {
@@ -48,7 +47,7 @@ func (q *Queue) enqueue(ctx context.Context, record store.Record) error {
 	}
 }
 
-func (q *Queue) submit(ctx context.Context, record store.Record) error {
+func (q *Queue) submit(ctx context.Context, record Record) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -74,12 +73,12 @@ func (q *Queue) submit(ctx context.Context, record store.Record) error {
 		in.waiting = slices.Delete(in.waiting, i, i+1)
 		return ctx.Err()
 	}
-	return fmt.Errorf("%w: %w", store.ErrMaybeQueued, ctx.Err())
+	return fmt.Errorf("%w: %w", ErrMaybeQueued, ctx.Err())
 }
 
 func (q *Queue) send() {
 	for batch := q.intake.next(); len(batch) > 0; batch = q.intake.next() {
-		records := make([]store.Record, len(batch))
+		records := make([]Record, len(batch))
 		for i, s := range batch {
 			records[i] = s.record
 		}
@@ -106,7 +105,7 @@ func (q *Queue) send() {
 func (in *intake) next() []*submission {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	n := min(len(in.waiting), store.MaxAppend)
+	n := min(len(in.waiting), MaxAppend)
 	batch := slices.Clone(in.waiting[:n])
 	in.waiting, in.sending = slices.Delete(in.waiting, 0, n), n > 0
 	return batch

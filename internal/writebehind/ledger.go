@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/cacheplugin/cacheplugin/internal/rowset"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/sidepool"
 )
 
-// A queue has three rows in cacheplugin_queues. They are apart so that their locks are: fills lock
-// the applied position, and must not meet the consumer until it is about to commit.
+// A queue has three rows in cacheplugin_queues. They are apart so that drawing an era need not wait
+// for a consumer's turn.
 const (
 	itemApplied = "applied" // the position of the last record that was applied or set aside
 	itemEra     = "era"     // the last era given out
@@ -31,14 +33,14 @@ type ledger struct {
 }
 
 func (s *Service) ledger(table string) ledger {
-	database := "`" + strings.ReplaceAll(s.source.LastSchema().Database, "`", "``") + "`."
-	return ledger{database + "cacheplugin_queues", database + "cacheplugin_rejected", fmt.Sprintf("X'%x'", s.source.Store.Prefix()+":"+table)}
+	database := catalog.Quote(s.cache.Name) + "."
+	return ledger{database + "cacheplugin_queues", database + "cacheplugin_rejected", fmt.Sprintf("X'%x'", s.cache.Client.Prefix+":"+table)}
 }
 
 // create makes the tables. It looks first, since the account may not be allowed to.
 func (l ledger) create(ctx context.Context, db *sql.DB) error {
 	_, err := db.ExecContext(ctx, "SELECT 1 FROM "+l.queues+", "+l.rejected+" LIMIT 0")
-	if !rowset.Refused(err) {
+	if !errcode.Refused(err) {
 		return err
 	}
 	statements := []string{fmt.Sprintf(createQueues, l.queues), fmt.Sprintf(createRejected, l.rejected)}
@@ -60,8 +62,8 @@ func (l ledger) selectItem(item string) string {
 }
 
 // enter adds the queue's rows. It looks first, since an insert would wait for a consumer's turn.
-func (l ledger) enter(ctx context.Context, db *sql.DB) error {
-	return transact(ctx, db, func(tx *sql.Tx) error {
+func (l ledger) enter(ctx context.Context, pool *sidepool.Pool) error {
+	return pool.Transact(ctx, func(tx *sql.Tx) error {
 		var n int
 		if err := tx.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+l.queues+" WHERE queue = "+l.name).Scan(&n); err != nil || n == 3 {
 			return err
@@ -73,24 +75,12 @@ func (l ledger) enter(ctx context.Context, db *sql.DB) error {
 }
 
 // newEra returns an era above the given one and every one before.
-func (l ledger) newEra(ctx context.Context, db *sql.DB, above int64) (era int64, err error) {
-	err = transact(ctx, db, func(tx *sql.Tx) error {
+func (l ledger) newEra(ctx context.Context, pool *sidepool.Pool, above int64) (era int64, err error) {
+	err = pool.Transact(ctx, func(tx *sql.Tx) error {
 		if _, err := tx.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET value = GREATEST(value, %d) + 1%s", l.queues, above, l.where(itemEra))); err != nil {
 			return err
 		}
 		return tx.QueryRowContext(ctx, l.selectItem(itemEra)).Scan(&era)
 	})
 	return era, err
-}
-
-func transact(ctx context.Context, db *sql.DB, work func(*sql.Tx) error) error {
-	tx, err := db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }() // does nothing after a commit
-	if err := work(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
 }

@@ -7,14 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/lookup"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 )
 
-// Mark implements lookup.Overlay.
-func (s *Service) Mark(table *catalog.Table) string {
+// Position implements lookup.Overlay.
+func (s *Service) Position(table *catalog.Table) string {
 	return s.ledger(table.Name).selectItem(itemApplied)
 }
 
@@ -38,13 +37,13 @@ func (s *Service) Pending(ctx context.Context, table *catalog.Table, ids []rowke
 	return patches
 }
 
-func (s *Service) patch(table *catalog.Table, records []store.Record) lookup.Patch {
-	return func(values []driver.Value, mark driver.Value) {
+func (s *Service) patch(table *catalog.Table, records []Record) lookup.Patch {
+	return func(values []driver.Value, position driver.Value) {
 		visible := slices.DeleteFunc(slices.Clone(table.Columns), func(c *catalog.Column) bool { return c.Invisible })
 		r := row{stored: func(c *catalog.Column) driver.Value { return values[slices.Index(visible, c)] }}
-		var applied store.Position
-		if n, ok := integerCell(mark).(*big.Int); ok {
-			applied = store.Position(n.Int64())
+		var applied Position
+		if n, ok := integerCell(position).(*big.Int); ok {
+			applied = Position(n.Int64())
 		}
 		for _, record := range records {
 			if record.Position <= applied {
@@ -78,7 +77,7 @@ func (s *Service) driverValue(c *catalog.Column, value cell, old driver.Value) d
 		return v.Int64()
 	case string:
 		if setter(c) == setTime && s.parsesTimes {
-			t, _ := time.ParseInLocation(time.DateTime, v, s.source.LastSchema().Settings.Location) // it has been checked
+			t, _ := time.ParseInLocation(time.DateTime, v, s.schema.Last().Settings.Location) // it has been checked
 			return t
 		}
 		return []byte(v)

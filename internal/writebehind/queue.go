@@ -3,7 +3,6 @@ package writebehind
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"strconv"
@@ -11,10 +10,10 @@ import (
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/background"
-	"github.com/cacheplugin/cacheplugin/internal/catalog"
-	"github.com/cacheplugin/cacheplugin/internal/predicate"
-	"github.com/cacheplugin/cacheplugin/internal/rowkey"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
 )
 
 // drainTime is how long Close tries to apply what is queued.
@@ -55,16 +54,16 @@ func (s *Service) Open(ctx context.Context, table string, options Options) (*Que
 	}
 	options.BatchSize = min(options.BatchSize, options.MaxQueued)
 	if !options.AcceptLoss {
-		if err := s.source.Store.CheckDurable(ctx); err != nil {
+		if err := checkDurable(ctx, s.cache.Client.Transport); err != nil {
 			return nil, fmt.Errorf("write-behind needs a durable Redis, or else AcceptLoss: %w", err)
 		}
 	}
 	q := &Queue{Options: options, service: s, table: table, ledger: s.ledger(table),
 		due: make(chan struct{}, 1), applying: make(chan struct{}, 1), tasks: background.New()}
-	if err := q.ledger.enter(ctx, s.source.DB); err != nil {
+	if err := q.ledger.enter(ctx, s.pools.Background); err != nil {
 		return nil, err
 	}
-	q.intake.producer = store.Producer{Limit: q.MaxQueued, NewEra: q.newEra}
+	q.intake.producer = Producer{Limit: q.MaxQueued, NewEra: q.newEra}
 	q.close = sync.OnceValue(q.drain)
 
 	s.mu.Lock()
@@ -77,15 +76,10 @@ func (s *Service) Open(ctx context.Context, table string, options Options) (*Que
 	return q, nil
 }
 
-// newEra uses the side pool, since the callers who wait for it may hold all of the application's.
-func (q *Queue) newEra(ctx context.Context, above int64) (era int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*store.Lease)
+func (q *Queue) newEra(ctx context.Context, above int64) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*cache.Lease)
 	defer cancel()
-	err = q.service.source.WithSidePool(func(db *sql.DB) error {
-		era, err = q.ledger.newEra(ctx, db, above)
-		return err
-	})
-	return era, err
+	return q.ledger.newEra(ctx, q.service.pools.Control, above)
 }
 
 // Add queues an increment.
@@ -98,12 +92,12 @@ func (q *Queue) Add(ctx context.Context, key Key, column string, delta int64) er
 // Set queues an assignment.
 func (q *Queue) Set(ctx context.Context, key Key, column string, value any) error {
 	return q.write(ctx, key, column, func(c *catalog.Column) (Write, error) {
-		return assignment(c, value, q.service.source.LastSchema().Settings.Location)
+		return assignment(c, value, q.service.schema.Last().Settings.Location)
 	})
 }
 
 func (q *Queue) write(ctx context.Context, key Key, name string, build func(*catalog.Column) (Write, error)) error {
-	schema, _ := q.service.source.Schema(ctx) // the last one will do: the consumer checks again
+	schema, _ := q.service.schema.Current(ctx) // the last one will do: the consumer checks again
 	table := schema.Table(q.table)
 	if table == nil {
 		return errors.New("the table no longer exists")
@@ -123,7 +117,7 @@ func (q *Queue) write(ctx context.Context, key Key, name string, build func(*cat
 	if _, err := w.operand(column); err != nil {
 		return err
 	}
-	return q.enqueue(ctx, store.Record{Row: id, Write: w.encode()})
+	return q.enqueue(ctx, Record{Row: id, Write: w.encode()})
 }
 
 // Close refuses further writes, and applies those that are queued.

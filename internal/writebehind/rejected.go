@@ -10,20 +10,15 @@ import (
 
 	"github.com/cacheplugin/cacheplugin/internal/background"
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
-	"github.com/cacheplugin/cacheplugin/internal/store"
 )
 
-// Rejected is a write that was set aside.
+// Rejected is cacheplugin.RejectedWrite, which documents the fields.
 type Rejected struct {
-	// ID names the write within its queue. Later writes have higher ones.
 	ID int64
-	// Row is the primary key as it appears in Redis keys, its parts joined by ":".
 	Row    string
 	Column string
-	// Operation is "add", or for Set the kind of value: "int", "text", "time" or "null".
 	Operation string
 	Value     string
-	// Reason is the last error. MySQL's can quote the row.
 	Reason string
 }
 
@@ -32,8 +27,8 @@ func (q *Queue) Rejected(ctx context.Context, limit int) (list []Rejected, err e
 	if limit <= 0 {
 		return nil, fmt.Errorf("the limit is %d, and must be positive", limit)
 	}
-	err = transact(ctx, q.service.source.DB, func(tx *sql.Tx) error {
-		return q.scanRejected(ctx, tx, fmt.Sprint(" ORDER BY position LIMIT ", limit), func(r store.Record, reason string) {
+	err = q.service.pools.Background.Transact(ctx, func(tx *sql.Tx) error {
+		return q.scanRejected(ctx, tx, fmt.Sprint(" ORDER BY position LIMIT ", limit), func(r Record, reason string) {
 			w, _ := decode(r.Write) // the reason says so if it is malformed
 			list = append(list, Rejected{int64(r.Position), string(r.Row), w.Column, string(w.Operation), w.Value, reason})
 		})
@@ -41,14 +36,14 @@ func (q *Queue) Rejected(ctx context.Context, limit int) (list []Rejected, err e
 	return list, err
 }
 
-func (q *Queue) scanRejected(ctx context.Context, tx rowset.Handle, rest string, visit func(store.Record, string)) error {
+func (q *Queue) scanRejected(ctx context.Context, tx rowset.Handle, rest string, visit func(Record, string)) error {
 	rows, err := tx.QueryContext(ctx, "SELECT position, row_id, record, reason FROM "+q.ledger.rejected+" WHERE queue = "+q.ledger.name+rest)
 	if err != nil {
 		return err
 	}
 	defer rows.Close()
 	for rows.Next() {
-		var record store.Record
+		var record Record
 		var reason string
 		if err := rows.Scan(&record.Position, &record.Row, &record.Write, &reason); err != nil {
 			return err
@@ -65,12 +60,12 @@ func (q *Queue) Retry(ctx context.Context, ids []int64) (rejected int, err error
 
 // Discard deletes writes that were set aside.
 func (q *Queue) Discard(ctx context.Context, ids []int64) error {
-	_, err := q.takeRejected(ctx, ids, func(*batch, []store.Record) error { return nil })
+	_, err := q.takeRejected(ctx, ids, func(*batch, []Record) error { return nil })
 	return err
 }
 
 // takeRejected removes records and uses them in one transaction, so that none is used twice.
-func (q *Queue) takeRejected(ctx context.Context, ids []int64, use func(*batch, []store.Record) error) (rejected int, err error) {
+func (q *Queue) takeRejected(ctx context.Context, ids []int64, use func(*batch, []Record) error) (rejected int, err error) {
 	for chunk := range slices.Chunk(slices.Sorted(slices.Values(ids)), q.BatchSize) {
 		numbers := make([]string, len(chunk))
 		for i, id := range chunk {
@@ -78,8 +73,8 @@ func (q *Queue) takeRejected(ctx context.Context, ids []int64, use func(*batch, 
 		}
 		which, again := " AND position IN ("+strings.Join(numbers, ",")+")", 0
 		work := func(b *batch) error {
-			var records []store.Record
-			err := q.scanRejected(ctx, b.tx, which+" ORDER BY position", func(r store.Record, _ string) { records = append(records, r) })
+			var records []Record
+			err := q.scanRejected(ctx, b.tx, which+" ORDER BY position", func(r Record, _ string) { records = append(records, r) })
 			if err == nil && records != nil {
 				if err = b.exec("DELETE FROM " + q.ledger.rejected + " WHERE queue = " + q.ledger.name + which); err == nil {
 					err = use(b, records)

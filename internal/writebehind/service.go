@@ -1,11 +1,11 @@
 // Package writebehind queues writes to single columns in Redis, and applies them to MySQL in batches.
 //
-// Each record has a position that is never used twice (see store.Position). A consumer
+// Each record has a position that is never used twice (see Position). A consumer
 //
 //  1. reads the oldest records;
 //  2. takes the queue's turn in MySQL, and drops the records up to the applied position;
-//  3. updates the rows, sets rejected records aside, and invalidates under the rows' locks;
-//  4. moves the applied position and commits;
+//  3. updates the rows, sets rejected records aside, and moves the applied position;
+//  4. announces the rows and commits;
 //  5. removes the records from Redis.
 //
 // Steps 2 to 4 are one transaction, so a record is applied exactly once wherever a consumer dies. A
@@ -22,14 +22,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cacheplugin/cacheplugin/internal/source"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/sidepool"
+	"github.com/cacheplugin/cacheplugin/internal/schema"
 	"github.com/cacheplugin/cacheplugin/invalidation"
 )
 
 // Service is write-behind on one pool: its open queues, and the lookup.Overlay of its tables.
 type Service struct {
-	source      *source.Source
+	cache       *cache.Database
+	schema      *schema.Tracker
+	pools       sidepool.Pools
 	invalidator *invalidation.Invalidator
 	// parsesTimes is set when the driver gives a DATETIME as a time.Time.
 	parsesTimes bool
@@ -42,12 +45,13 @@ type Service struct {
 
 // Start creates the tables that queues need, if they are missing.
 func Start(ctx context.Context, invalidator *invalidation.Invalidator, errClosed error) (*Service, error) {
-	s := &Service{source: invalidator.Source, invalidator: invalidator, errClosed: errClosed, queues: map[*Queue]bool{}}
-	settings := s.source.LastSchema().Settings
+	s := &Service{cache: invalidator.Cache, schema: invalidator.Schema, pools: invalidator.Pools,
+		invalidator: invalidator, errClosed: errClosed, queues: map[*Queue]bool{}}
+	settings := s.schema.Last().Settings
 	if !settings.FullUnicode {
 		return nil, errors.New("write-behind needs a connection that uses utf8mb4")
 	}
-	return s, s.source.WithSidePool(func(db *sql.DB) error {
+	return s, s.pools.Control.With(func(db *sql.DB) error {
 		var sample any
 		err := db.QueryRowContext(ctx, "SELECT CAST('2020-01-01' AS DATETIME)").Scan(&sample)
 		if _, s.parsesTimes = sample.(time.Time); err != nil || settings.ReadOnly {
@@ -56,8 +60,6 @@ func Start(ctx context.Context, invalidator *invalidation.Invalidator, errClosed
 		return s.ledger("").create(ctx, db)
 	})
 }
-
-func (s *Service) keys(table string) store.Queue { return s.source.Trust.State().Space.Queue(table) }
 
 // Close drains and closes every queue.
 func (s *Service) Close() error {

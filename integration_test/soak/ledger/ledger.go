@@ -14,7 +14,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 )
 
 // Rows is the number of rows that a Ledger follows. They are numbered from 0.
@@ -70,7 +70,7 @@ func (l *Ledger) Raise(row int, version int64) {
 // Lose runs a fault in which Redis may lose data, and excuses stale reads until one lease after it.
 func (l *Ledger) Lose(fault func()) {
 	l.excusedUntil.Store(math.MaxInt64)
-	defer func() { l.excusedUntil.Store(time.Now().Add(store.Lease).UnixNano()) }()
+	defer func() { l.excusedUntil.Store(time.Now().Add(cache.Lease).UnixNano()) }()
 	fault()
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/cacheplugin/cacheplugin/integration_test/soak/ledger"
-	"github.com/cacheplugin/cacheplugin/internal/store"
+	"github.com/cacheplugin/cacheplugin/internal/cache"
 )
 
 func TestAllowsOnlyWhatTheContractDoes(t *testing.T) {
@@ -30,7 +30,7 @@ func TestAllowsOnlyWhatTheContractDoes(t *testing.T) {
 			want(false, "a dirty read during a loss", l.Begin(1), map[int]int64{1: ledger.Uncommitted})
 			want(false, "a missing row during a loss", l.Begin(1), nil)
 		})
-		time.Sleep(store.Lease - 1)
+		time.Sleep(cache.Lease - 1)
 		want(true, "a stale read within the lease", l.Begin(1), map[int]int64{1: 4})
 		time.Sleep(time.Nanosecond)
 		want(false, "a stale read after the lease", l.Begin(1), map[int]int64{1: 4})

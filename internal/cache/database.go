@@ -1,0 +1,78 @@
+package cache
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cacheplugin/cacheplugin/internal/background"
+	"github.com/cacheplugin/cacheplugin/internal/transport"
+)
+
+// DatabaseOptions describes a Database.
+type DatabaseOptions struct {
+	// Name is part of the namespace, so that a copy under another name has its own.
+	Name string
+	// StateTable is nil when the user has chosen to go without.
+	StateTable StateTable
+	// DeleteDelay is the time until the second delete. Zero means that there is none.
+	DeleteDelay time.Duration
+	// LandingTime is how long after a writer's death a statement that it sent may still take effect.
+	LandingTime time.Duration
+	// Strict fails a write that cannot be announced, instead of taking the fleet off the cache.
+	Strict bool
+}
+
+// Database is the cache of one database, as one connection pool uses it.
+type Database struct {
+	DatabaseOptions
+	Client *Client
+	Logger *slog.Logger
+	// Tasks ends with the Database. Whatever works on it in the background belongs here.
+	Tasks *background.Group
+
+	state  atomic.Pointer[State]
+	checks checks
+	bypass bypass
+	marks  marks
+	usages sync.Map // table name to *usage
+}
+
+// Open makes the first checks and goes on making them until Close. Redis may be down.
+func (c *Client) Open(ctx context.Context, options DatabaseOptions) (*Database, error) {
+	d := &Database{DatabaseOptions: options, Client: c, Logger: c.Logger, Tasks: background.New()}
+	d.bypass.raising = make(chan struct{}, 1)
+	d.marks.prefix, d.marks.byTag, d.marks.clearing = newID()[:ownerPrefix], map[Tag]*mark{}, map[Tag]*clearBatch{}
+	if d.StateTable != nil {
+		first, err := d.StateTable.Open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		d.checks.row = first
+	}
+	d.checkRedis(ctx)
+	if err := d.checks.redisErr; transport.Misconfigured(err) {
+		return nil, fmt.Errorf("using Redis: %w", err)
+	}
+	if d.StateTable != nil {
+		d.checkRow(ctx)
+		d.Tasks.Every(heartbeat, d.checkRow)
+	}
+	for _, beat := range []func(context.Context){d.checkRedis, d.extendBypass, d.renewMarks, d.reportUsage} {
+		d.Tasks.Every(heartbeat, beat)
+	}
+	return d, nil
+}
+
+// Close ends the background work, so that trust runs out, and clears what this pool has left marked.
+// Writes can still be announced.
+func (d *Database) Close() {
+	d.Tasks.Close()
+	for _, u := range d.usages.Range {
+		u.(*usage).lift()
+	}
+	_ = d.clearQueued(context.Background()) // Otherwise the marks lapse.
+}
