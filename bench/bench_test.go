@@ -57,6 +57,20 @@ func TestChecks(t *testing.T) {
 	}
 }
 
+func TestBackgroundLookupsAreChecked(t *testing.T) {
+	const lists = 100
+	enough := lists * readerList / leastKeysPerWrite
+	if fault := (lookups{lists, lists}).verify(enough); fault != "" {
+		t.Errorf("enough hits were refused: %s", fault)
+	}
+	if (lookups{lists, lists}).verify(enough+1) == "" {
+		t.Error("too few lookups were accepted")
+	}
+	if (lookups{lists, lists / 2}).verify(enough) == "" {
+		t.Error("misses were accepted")
+	}
+}
+
 func TestTargetsNameContenders(t *testing.T) {
 	for _, w := range allWorkloads() {
 		var results []contenderResult

@@ -29,6 +29,8 @@ type client struct {
 	getMany func(ids []int) ([]Product, error)
 	// update adds one to the stock.
 	update func(id int) error
+	// remove deletes the row. It is nil except in GORM's own client.
+	remove func(id int) error
 }
 
 // A library is a kind of client.
@@ -76,6 +78,7 @@ func gormClient(db *gorm.DB) client {
 		update: func(id int) error {
 			return affected(db.Model(&Product{ID: int64(id)}).Update("stock", gorm.Expr("stock + 1")), 1)
 		},
+		remove: func(id int) error { return affected(db.Delete(&Product{}, id), 1) },
 	}
 }
 

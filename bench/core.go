@@ -10,12 +10,13 @@ import (
 // coreWorkloads time the way to Redis, so the plugin runs with DisableLocal.
 func coreWorkloads() []workload {
 	ours := pluginNoLocal.name
-	readers := append(each(readAmong(productRows), uncached, byHand, goZero, goRedis, goRedisLocal, pluginNoLocal, finderNoLocal), gormAlone)
+	againstRueidis := atLeast(ours, 0, rueidisDo.name)
+	readers := append(each(readAmong(productRows), uncached, byHand, goZero, goRedis, goRedisLocal, rueidisDo, pluginNoLocal, finderNoLocal), gormAlone)
 	coldMiss := func(callers int) workload {
 		return workload{
 			name: fmt.Sprint("core/miss-", callers), title: "A row that is not cached", callers: callers,
 			data: manyProducts.dataset(), cold: true, expect: misses,
-			contenders: each(readUnseen, uncached, byHand, goZero, goRedis, pluginNoLocal),
+			contenders: each(readUnseen, uncached, byHand, goZero, goRedis, rueidisDo, pluginNoLocal),
 			targets:    []target{atLeast(ours, 0.6, uncached.name)},
 		}
 	}
@@ -23,28 +24,28 @@ func coreWorkloads() []workload {
 		{
 			name: "core/hit-1", title: "One of 10,000 cached rows", callers: 1,
 			data: products.dataset(), expect: hits, contenders: readers,
-			targets: []target{atLeast(ours, 0.9, byHand.name)},
+			targets: []target{atLeast(ours, 0.9, byHand.name), againstRueidis},
 		},
 		{
 			name: "core/hit-64", title: "One of 10,000 rows, from Redis", callers: 64, headline: true,
 			data: products.dataset(), expect: hits,
-			contenders: each(readAmong(productRows), uncached, byHand, goZero, goRedis, pluginNoLocal, finderNoLocal),
-			targets:    []target{atLeast(ours, 2.5, byHand.name), atLeast(ours, 2, byHand.name, goZero.name, goRedis.name)},
+			contenders: each(readAmong(productRows), uncached, byHand, goZero, goRedis, rueidisDo, pluginNoLocal, finderNoLocal),
+			targets:    []target{atLeast(ours, 2.5, byHand.name), atLeast(ours, 2, byHand.name, goZero.name, goRedis.name), againstRueidis},
 		},
 		{
 			name: "core/ceiling-64", title: "One of 10,000 rows, for those that skip the network", callers: 64,
 			data: products.dataset(), expect: hits,
-			contenders: append(each(readAmong(productRows), goRedisLocal), gormAlone),
+			contenders: append(each(readAmong(productRows), goRedisLocal, rueidisDoCache), gormAlone),
 		},
 		{
 			name: "core/keys-100", title: "100 keys in one query, from Redis", callers: 2, headline: true,
 			data: products.dataset(), expect: hits,
-			contenders: each(readList(100), uncached, byHand, pluginNoLocal, finderNoLocal),
-			targets:    []target{atLeast(ours, 3, byHand.name)},
+			contenders: each(readList(100), uncached, byHand, rueidisDo, pluginNoLocal, finderNoLocal),
+			targets:    []target{atLeast(ours, 3, byHand.name), againstRueidis},
 		},
 		{
 			name: "core/update", title: "An update by key", callers: 8, headline: true,
-			data: products.dataset(), writes: true, expect: invalidations,
+			data: products.dataset(), writes: true, backgroundReader: true, expect: invalidations,
 			contenders: each(updateAny, uncached, byHand, goZero, goRedis, goRedisLocal, pluginNoLocal),
 			targets:    []target{atLeast(ours, 0.8, uncached.name)},
 		},
@@ -84,7 +85,7 @@ func readList(keys int) func(*site, client) operation {
 }
 
 func updateAny(_ *site, app client) operation {
-	return func(c *caller) error { return app.update(c.uniform(productRows)) }
+	return func(c *caller) error { return app.update(c.uniform(writtenRows)) }
 }
 
 // readUnseen reads each row once, and starts again on an empty Redis before it runs out.

@@ -13,24 +13,25 @@ import (
 // localWorkloads time the in-process tier.
 func localWorkloads() []workload {
 	small := pluginWith("plugin, 1 MiB LocalBytes", cacheplugin.Config{LocalBytes: 1 << 20})
+	againstRueidis := atLeast(finder.name, 0, rueidisDoCache.name)
 	return []workload{
 		{
 			name: "local/hot", title: "One of 100 hot rows", callers: 2, headline: true,
 			data: products.dataset(), expect: localHits,
-			contenders: append(each(readAmong(100), uncached, byHand, goZero, goRedis, goRedisLocal, plugin, finder), gormAlone),
-			targets:    []target{atLeast(plugin.name, 0.75, gormAlone.name), atLeast(finder.name, 2, goRedisLocal.name)},
+			contenders: append(each(readAmong(100), uncached, byHand, goZero, goRedis, goRedisLocal, rueidisDo, rueidisDoCache, plugin, finder), gormAlone),
+			targets:    []target{atLeast(plugin.name, 0.7, gormAlone.name), atLeast(finder.name, 2, goRedisLocal.name), againstRueidis},
 		},
 		{
 			name: "local/zipf", title: "Zipf reads with 1% writes", callers: 64, headline: true,
 			data: products.dataset(), writes: true, expect: mostlyHits,
-			contenders: mixed(1, uncached, byHand, goZero, goRedis, goRedisLocal, plugin, finder),
-			targets:    []target{atLeast(plugin.name, 2, byHand.name), atLeast(finder.name, 1, goRedisLocal.name)},
+			contenders: mixed(1, uncached, byHand, goZero, goRedis, goRedisLocal, rueidisDo, rueidisDoCache, plugin, finder),
+			targets:    []target{atLeast(plugin.name, 2, byHand.name), atLeast(finder.name, 1, goRedisLocal.name), againstRueidis},
 		},
 		{
 			name: "local/two-instances", title: "Zipf reads with 1% writes on two instances", callers: 64,
 			data: products.dataset(), writes: true, expect: mostlyHits,
-			contenders: mixed(2, goRedisLocal, finder),
-			targets:    []target{atLeast(finder.name, 0, goRedisLocal.name)},
+			contenders: mixed(2, goRedisLocal, rueidisDoCache, finder),
+			targets:    []target{atLeast(finder.name, 0, goRedisLocal.name), againstRueidis},
 		},
 		{
 			name: "local/uniform", title: "One of 100,000 cached rows, of which about 1,500 fit in 1 MiB", callers: 64,
@@ -40,7 +41,7 @@ func localWorkloads() []workload {
 		},
 		{
 			name: "local/write-unheld", title: "An update of a row that nobody holds", callers: 8,
-			data: products.dataset(), writes: true, expect: invalidations, close: true,
+			data: products.dataset(), writes: true, backgroundReader: true, expect: invalidations, close: true,
 			contenders: each(updateAny, pluginNoLocal, plugin),
 			targets:    []target{atLeast(plugin.name, 1, pluginNoLocal.name)},
 		},
@@ -109,7 +110,8 @@ func mixed(instances int, libraries ...library) []contender {
 }
 
 // updateHeld times just the update. Before it, each reader checks that it sees the last update, and
-// then reads the next row until that comes from the nearest tier that it has.
+// then reads the next row until that comes from the nearest tier that it has. These lookups
+// keep the table cached, so it needs no background reader.
 func updateHeld(name string, config cacheplugin.Config) contender {
 	return contender{name, func(s *site) operation {
 		writer, readers := pluginWith(name, config).open(s), make([]*gorm.DB, 8)

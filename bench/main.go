@@ -1,6 +1,7 @@
 // Command bench times the cache beside uncached GORM and other caches, on real servers that it starts.
 //
 //	go -C bench run . -only '^core/'
+//	go -C bench run . -only '^far/' -rounds 9
 //	go -C bench run . -only core/hit-64 -contender '^plugin' -round 2s -cpuprofile /tmp/cpu.out
 //
 // The contenders of a workload take turns, round by round, so that a change in the machine's speed
@@ -25,17 +26,18 @@ import (
 type options struct {
 	only, contender               regexp.Regexp
 	rounds                        int
-	round                         time.Duration
+	round, warmUp                 time.Duration
 	cpuProfile, jsonFile, svgFile string
 	list                          bool
 }
 
 func main() {
 	var o options
-	flag.TextVar(&o.only, "only", regexp.MustCompile(""), "run the workloads whose names match this `regexp`; the groups are core, local, patterns and shapes")
+	flag.TextVar(&o.only, "only", regexp.MustCompile(""), "run the workloads whose names match this `regexp`; the groups are core, local, far, patterns and shapes")
 	flag.TextVar(&o.contender, "contender", regexp.MustCompile(""), "run the contenders whose names match this `regexp`")
 	flag.IntVar(&o.rounds, "rounds", 5, "rounds for each contender")
 	flag.DurationVar(&o.round, "round", 200*time.Millisecond, "length of a round")
+	flag.DurationVar(&o.warmUp, "warmup", 3*time.Second, "how long the cache sees the writes of a far workload before the first round")
 	flag.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of one workload's rounds, without its set-up, to this `file`")
 	flag.StringVar(&o.jsonFile, "json", "", "write the results to this `file`")
 	flag.StringVar(&o.svgFile, "chart", "", "write an SVG chart of the headline workloads to this `file`")
@@ -52,7 +54,7 @@ func main() {
 }
 
 func allWorkloads() []workload {
-	return slices.Concat(coreWorkloads(), localWorkloads(), patternWorkloads(), shapeWorkloads())
+	return slices.Concat(coreWorkloads(), localWorkloads(), farWorkloads(), patternWorkloads(), shapeWorkloads())
 }
 
 func (o *options) selected() (selected []workload) {

@@ -20,14 +20,14 @@ func patternWorkloads() []workload {
 		{
 			name: "patterns/sql", title: "One of 10,000 rows through database/sql", callers: 64,
 			data: products.dataset(), expect: hits,
-			contenders: append(each(anyProduct, byHand), sqlHit.uncached, sqlHit.noLocal),
-			targets:    []target{atLeast(sqlHit.noLocal.name, 2.5, byHand.name)},
+			contenders: append(each(anyProduct, byHand, rueidisDo), sqlHit.uncached, sqlHit.noLocal),
+			targets:    []target{atLeast(sqlHit.noLocal.name, 2.5, byHand.name), atLeast(sqlHit.noLocal.name, 0, rueidisDo.name)},
 		},
 		{
 			name: "patterns/values", title: "One of 10,000 read-through values", callers: 64,
 			data: products.dataset(), expect: hits,
-			contenders: each(anyProduct, goZero, goRedis, values),
-			targets:    []target{atLeast(values.name, 2, goZero.name, goRedis.name)},
+			contenders: each(anyProduct, goZero, goRedis, rueidisDo, values),
+			targets:    []target{atLeast(values.name, 2, goZero.name, goRedis.name), atLeast(values.name, 0, rueidisDo.name)},
 		},
 		{
 			name: "patterns/unique", title: "One of 10,000 rows by primary and by unique key", callers: 64,

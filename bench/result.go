@@ -31,7 +31,7 @@ type contenderResult struct {
 	P50   time.Duration `json:"p50_ns"`
 	P99   time.Duration `json:"p99_ns"`
 	// Allocations and Bytes are the whole process's, for each operation. They are zero where
-	// untimed work would be counted in.
+	// untimed work or a background reader would be counted in.
 	Allocations float64  `json:"allocations"`
 	Bytes       float64  `json:"bytes"`
 	Notes       []string `json:"notes,omitempty"`
@@ -54,11 +54,14 @@ func summarize(s *site, rounds []round) contenderResult {
 		sum.allocations += r.allocations
 		sum.bytes += r.bytes
 		sum.latencies = append(sum.latencies, r.latencies...)
+		sum.elapsed += r.elapsed
+		sum.background.lists += r.background.lists
+		sum.background.hits += r.background.hits
 		sum.answers = sum.answers.plus(r.answers, 1)
 	}
 	result.Rate = quantile(result.Rates, 0.5)
 	result.P50, result.P99 = quantile(sum.latencies, 0.5), quantile(sum.latencies, 0.99)
-	if s.untimed == nil {
+	if s.untimed == nil && s.reader == nil {
 		result.Allocations, result.Bytes = float64(sum.allocations)/float64(sum.operations), float64(sum.bytes)/float64(sum.operations)
 	}
 	if a := sum.answers; result.ours && s.untimed == nil {
@@ -72,6 +75,11 @@ func summarize(s *site, rounds []round) contenderResult {
 		result.Notes = append(result.Notes, s.note())
 	}
 	result.Invalid = s.verify(sum.answers, int64(sum.operations))
+	if s.reader != nil {
+		keys := float64(sum.background.lists*readerList) / sum.elapsed.Seconds()
+		result.Notes = append(result.Notes, "beside lookups of "+grouped(keys)+" keys a second")
+		result.Invalid = cmp.Or(result.Invalid, sum.background.verify(sum.operations))
+	}
 	return result
 }
 

@@ -56,6 +56,7 @@ type round struct {
 	latencies          []time.Duration
 	allocations, bytes uint64
 	answers            answers
+	background         lookups
 }
 
 func (r round) rate() float64 { return float64(r.operations) / r.elapsed.Seconds() }
@@ -85,6 +86,10 @@ func (s *site) drive(seed int, length time.Duration, stride int, leadIn bool) (r
 	)
 	answered := s.answers()
 	runtime.ReadMemStats(&before)
+	var stopReader func() (lookups, error)
+	if s.reader != nil {
+		stopReader = s.reader.start()
+	}
 	began := time.Now()
 	defer time.AfterFunc(length, func() { stop.Store(true) }).Stop()
 	for _, c := range callers {
@@ -95,6 +100,10 @@ func (s *site) drive(seed int, length time.Duration, stride int, leadIn bool) (r
 		err = s.finish()
 	}
 	r.elapsed = time.Since(began)
+	if stopReader != nil {
+		background, readErr := stopReader()
+		r.background, err = background, cmp.Or(err, readErr)
+	}
 	runtime.ReadMemStats(&after)
 	r.allocations, r.bytes = after.Mallocs-before.Mallocs, after.TotalAlloc-before.TotalAlloc
 	r.answers = s.answers().plus(answered, -1)

@@ -73,7 +73,10 @@ func bypassedShape(name, title string, fronts ...front) workload {
 }
 
 func writeShape(name, title string, link link, fronts ...front) workload {
-	w := workload{name: "shapes/" + name, title: title, callers: 8, data: products.dataset(), link: link, writes: true, expect: invalidations, brief: true}
+	w := workload{
+		name: "shapes/" + name, title: title, callers: 8, data: products.dataset(), link: link,
+		writes: true, backgroundReader: true, expect: invalidations, brief: true,
+	}
 	for _, f := range fronts {
 		w.compare(f.cached, 0, f.uncached)
 	}
@@ -180,7 +183,7 @@ func transactionSQL(s *site, pool *sql.DB) operation {
 
 func updateCategory(db *gorm.DB) operation {
 	return func(c *caller) error {
-		category := db.Model(&Product{}).Where("category_id = ?", c.uniform(productRows/categorySize))
+		category := db.Model(&Product{}).Where("category_id = ?", c.uniform(writtenRows/categorySize))
 		return affected(category.Update("stock", gorm.Expr("stock + 1")), categorySize)
 	}
 }
@@ -190,7 +193,7 @@ func updateSQL(column string, rows int) func(*site, *sql.DB) operation {
 	statement := "UPDATE products SET stock = stock + 1 WHERE " + column + " = ?"
 	return func(_ *site, pool *sql.DB) operation {
 		return func(c *caller) error {
-			result, err := pool.Exec(statement, c.uniform(productRows/rows))
+			result, err := pool.Exec(statement, c.uniform(writtenRows/rows))
 			if err != nil {
 				return err
 			}

@@ -28,6 +28,8 @@ type link struct {
 	prepared, noInterpolation, noTransaction bool
 	// delay is added to each round trip to either server.
 	delay time.Duration
+	// far has the MySQL driver and go-redis wait for farDelay before each write to a connection.
+	far bool
 }
 
 // A site is one contender's part in one workload. It opens every client, so all get the same settings.
@@ -56,6 +58,8 @@ type site struct {
 	note       func() string
 
 	caches []*cacheplugin.Cache
+	// reader is nil unless the workload has a background reader.
+	reader *backgroundReader
 	// peer is set for another library's cache, whose misses are counted in peerLoads.
 	peer      bool
 	peerLoads atomic.Int64
@@ -91,12 +95,18 @@ func (s *site) route(addr string) string {
 func (s *site) redis() *redis.Client {
 	options := s.servers.redis.Options()
 	options.Addr = s.route(options.Addr)
+	if s.workload.link.far {
+		options.Dialer = dialFar
+	}
 	return closing(s, redis.NewClient(options))
 }
 
 func (s *site) connector() driver.Connector {
 	config := s.servers.dsn(s.database)
 	config.Addr, config.InterpolateParams = s.route(config.Addr), !s.workload.link.noInterpolation
+	if s.workload.link.far {
+		config.DialFunc = dialFar
+	}
 	return must(mysqldriver.NewConnector(config))
 }
 
@@ -113,10 +123,15 @@ func (s *site) plainGORM() *gorm.DB {
 	return openGORM(s.pool(s.connector()), gorm.Config{PrepareStmt: link.prepared, SkipDefaultTransaction: link.noTransaction})
 }
 
-func (s *site) newCache(config cacheplugin.Config) *cacheplugin.Cache {
+// unlistedCache returns a cache whose answers are not counted as the contender's.
+func (s *site) unlistedCache(config cacheplugin.Config) *cacheplugin.Cache {
 	config.Redis = s.redis()
 	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	cache := cacheplugin.New(config)
+	return cacheplugin.New(config)
+}
+
+func (s *site) newCache(config cacheplugin.Config) *cacheplugin.Cache {
+	cache := s.unlistedCache(config)
 	s.caches = append(s.caches, cache)
 	return cache
 }
@@ -157,8 +172,13 @@ func (s *site) warm() {
 		return
 	}
 	for _, table := range s.workload.data.tables {
-		if done := must(s.caches[0].Warm(ctx, cacheplugin.Warmup{Table: table})); done.Failed > 0 {
-			check(fmt.Errorf("%d rows of %s were not warmed", done.Failed, table))
-		}
+		warmTable(s.caches[0], table)
+	}
+}
+
+func warmTable(cache *cacheplugin.Cache, table string) {
+	done := must(cache.Warm(ctx, cacheplugin.Warmup{Table: table}))
+	if done.Failed > 0 {
+		check(fmt.Errorf("%d rows of %s were not warmed", done.Failed, table))
 	}
 }

@@ -23,6 +23,12 @@ type workload struct {
 	cold bool
 	// writes gives each contender a copy of the data, since it would not see the others' writes.
 	writes bool
+	// backgroundReader has another instance read the products above writtenRows during every
+	// contender's turn. Each operation must be one write.
+	backgroundReader bool
+	// warmUp runs the job on the cache for some seconds first, since it takes one or two to decide
+	// whether a table is worth caching. The decision stands while the table is idle.
+	warmUp bool
 	// brief halves the rounds, for comparisons that need little precision.
 	brief bool
 	// close has eight times the rounds at a quarter of the length, to tell a few percent from drift.
@@ -63,11 +69,19 @@ func (w workload) run(ctx context.Context, servers *servers, o *options) (result
 	}()
 	check(servers.flush())
 	sites := make([]*site, len(w.contenders))
+	var readersPace pace
 	for i, c := range w.contenders {
 		s := newSite(servers, w, c.name)
 		defer s.close()
 		s.operation, sites[i] = c.setup(s), s
 		s.warm()
+		if w.backgroundReader {
+			s.reader = newBackgroundReader(s, &readersPace)
+			s.operation = s.reader.counting(s.operation)
+		}
+		if w.warmUp && len(s.caches) > 0 {
+			must(s.drive(-1, o.warmUp, 16, true))
+		}
 	}
 	if o.cpuProfile != "" {
 		file := must(os.Create(o.cpuProfile))
