@@ -4,6 +4,7 @@ package remote
 
 import (
 	"context"
+	"database/sql"
 	"io"
 	"log/slog"
 	"net/rpc"
@@ -58,6 +59,10 @@ type Options struct {
 	MySQL, Redis string
 	// RedisTimeout is zero for the cache's default.
 	RedisTimeout time.Duration
+	// Connector gives the instance a second pool, which uses database/sql through Cache.Connector.
+	Connector bool
+	// Interpolate sets interpolateParams, so that a statement is sent without being prepared first.
+	Interpolate bool
 }
 
 // Process is an instance with default settings. Its methods are safe for concurrent use.
@@ -88,6 +93,7 @@ func Start(env *harness.Env, options Options) *Process {
 	p.client = rpc.NewClient(pipes{out, in})
 	t.Cleanup(p.Kill)
 	dsn := env.DSN(func(config *mysqldriver.Config) {
+		config.InterpolateParams = options.Interpolate
 		if options.MySQL != "" {
 			config.Addr = options.MySQL
 		}
@@ -101,9 +107,6 @@ func (p *Process) Read(id int64) (reading Reading, err error) {
 	err = p.client.Call("service.Read", id, &reading)
 	return reading, err
 }
-
-// Crowd looks up an item for a few milliseconds, so that the process's next update of it is a handover.
-func (p *Process) Crowd(id int64) error { return p.client.Call("service.Crowd", id, new(bool)) }
 
 // Write sets an item's number.
 func (p *Process) Write(id, n int64) error {
@@ -146,7 +149,11 @@ type Opening struct {
 	Options  Options
 }
 
-type service struct{ db *gorm.DB }
+type service struct {
+	db *gorm.DB
+	// pool is nil without Options.Connector.
+	pool *sql.DB
+}
 
 func (s *service) Open(o Opening, _ *bool) error {
 	options, err := redis.ParseURL(o.URL)
@@ -159,19 +166,36 @@ func (s *service) Open(o Opening, _ *bool) error {
 	if s.db, err = gorm.Open(mysql.Open(o.DSN), &gorm.Config{Logger: logger.Discard}); err != nil {
 		return err
 	}
-	return s.db.Use(cacheplugin.New(cacheplugin.Config{
-		Redis: redis.NewClient(options), RedisTimeout: o.Options.RedisTimeout, Logger: slog.Default().With("pid", os.Getpid())}))
+	cache := cacheplugin.New(cacheplugin.Config{
+		Redis: redis.NewClient(options), RedisTimeout: o.Options.RedisTimeout, Logger: slog.Default().With("pid", os.Getpid())})
+	if err := s.db.Use(cache); err != nil || !o.Options.Connector {
+		return err
+	}
+	return s.openPool(cache, o.DSN)
+}
+
+func (s *service) openPool(cache *cacheplugin.Cache, dsn string) error {
+	inner, err := mysqldriver.MySQLDriver{}.OpenConnector(dsn)
+	if err != nil {
+		return err
+	}
+	connector, err := cache.Connector(context.Background(), inner)
+	if err != nil {
+		return err
+	}
+	s.pool = sql.OpenDB(connector)
+	// Both pools keep their connections, so that a write over a frozen link does not wait for a dial.
+	gormPool, err := s.db.DB()
+	if err != nil {
+		return err
+	}
+	gormPool.SetMaxIdleConns(16)
+	s.pool.SetMaxIdleConns(16)
+	return nil
 }
 
 func (s *service) Read(id int64, reading *Reading) (err error) {
 	*reading, err = Read(context.Background(), s.db, id)
-	return err
-}
-
-func (s *service) Crowd(id int64, _ *bool) (err error) {
-	for began := time.Now(); err == nil && time.Since(began) < 10*time.Millisecond; {
-		_, err = Read(context.Background(), s.db, id)
-	}
 	return err
 }
 
