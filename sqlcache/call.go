@@ -84,7 +84,7 @@ func (c *call) ready(ctx context.Context) (err error) {
 func (c *call) sendExec(ctx context.Context) (driver.Result, error) {
 	c.conn.used = true
 	if c.stmt != nil {
-		return c.stmt.inner.ExecContext(ctx, c.args)
+		return execPrepared(ctx, c.stmt.inner, c.args)
 	}
 	return c.conn.exec(ctx, c.text.Text, c.args)
 }
@@ -92,7 +92,7 @@ func (c *call) sendExec(ctx context.Context) (driver.Result, error) {
 func (c *call) sendQuery(ctx context.Context) (driver.Rows, error) {
 	c.conn.used = true
 	if c.stmt != nil {
-		return c.stmt.inner.QueryContext(ctx, c.args)
+		return queryPrepared(ctx, c.stmt.inner, c.args)
 	}
 	return c.conn.query(ctx, c.text.Text, c.args, false)
 }

@@ -133,7 +133,7 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 	}
 	tx := &transaction{conn: c, ctx: ctx}
 	err := c.session.Begin(ctx, func() (err error) {
-		tx.inner, err = c.inner.BeginTx(ctx, options)
+		tx.inner, err = beginOn(ctx, c.inner, options)
 		return err
 	})
 	if err != nil {

@@ -9,26 +9,11 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/rowset"
 )
 
-// innerConn and innerStmt are what the wrapped driver must provide.
-type innerConn interface {
-	driver.Conn
-	driver.ConnBeginTx
-	driver.ConnPrepareContext
-	driver.ExecerContext
-	driver.QueryerContext
-}
-
-type innerStmt interface {
-	driver.Stmt
-	driver.StmtExecContext
-	driver.StmtQueryContext
-}
-
 // link is the way to the database, with no cache in it. It never returns driver.ErrSkip from a
 // statement, since database/sql would then bring that statement to the cache a second time.
 type link struct {
 	connector driver.Connector
-	inner     innerConn // nil until something has to be sent
+	inner     driver.Conn // nil until something has to be sent
 	// dials tells prepared statements whether inner is still the connection that they belong to.
 	dials int
 	// resetDue is set from a checkout until the first use of inner.
@@ -55,17 +40,9 @@ func (l *link) ready(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inner, ok := dialled.(innerConn)
-	if !ok {
-		return errors.Join(withoutContexts(dialled), dialled.Close())
-	}
-	l.inner = inner
+	l.inner = dialled
 	l.dials++
 	return nil
-}
-
-func withoutContexts(value any) error {
-	return fmt.Errorf("cacheplugin: the driver's %T lacks the methods that take a context", value)
 }
 
 // Close implements driver.Conn.
@@ -135,21 +112,9 @@ func (l *link) convert(args []driver.NamedValue) ([]driver.NamedValue, error) {
 	return converted, nil
 }
 
-func (l *link) prepare(ctx context.Context, text string) (innerStmt, error) {
-	prepared, err := l.inner.PrepareContext(ctx, text)
-	if err != nil {
-		return nil, err
-	}
-	inner, ok := prepared.(innerStmt)
-	if !ok {
-		return nil, errors.Join(withoutContexts(prepared), prepared.Close())
-	}
-	return inner, nil
-}
-
 // prepareFor prepares a statement for one use.
-func (l *link) prepareFor(ctx context.Context, text string, args []driver.NamedValue) (innerStmt, error) {
-	prepared, err := l.prepare(ctx, text)
+func (l *link) prepareFor(ctx context.Context, text string, args []driver.NamedValue) (driver.Stmt, error) {
+	prepared, err := prepareOn(ctx, l.inner, text)
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +126,7 @@ func (l *link) prepareFor(ctx context.Context, text string, args []driver.NamedV
 }
 
 func (l *link) exec(ctx context.Context, text string, args []driver.NamedValue) (driver.Result, error) {
-	result, err := l.inner.ExecContext(ctx, text, args)
+	result, err := execOn(ctx, l.inner, text, args)
 	if !errors.Is(err, driver.ErrSkip) {
 		return result, err
 	}
@@ -170,12 +135,12 @@ func (l *link) exec(ctx context.Context, text string, args []driver.NamedValue) 
 		return nil, err
 	}
 	defer prepared.Close()
-	return prepared.ExecContext(ctx, args)
+	return execPrepared(ctx, prepared, args)
 }
 
 func (l *link) query(ctx context.Context, text string, args []driver.NamedValue, prepare bool) (driver.Rows, error) {
 	if !prepare {
-		if result, err := l.inner.QueryContext(ctx, text, args); !errors.Is(err, driver.ErrSkip) {
+		if result, err := queryOn(ctx, l.inner, text, args); !errors.Is(err, driver.ErrSkip) {
 			return result, err
 		}
 	}
@@ -183,7 +148,7 @@ func (l *link) query(ctx context.Context, text string, args []driver.NamedValue,
 	if err != nil {
 		return nil, err
 	}
-	result, err := prepared.QueryContext(ctx, args)
+	result, err := queryPrepared(ctx, prepared, args)
 	if err != nil {
 		_ = prepared.Close() // the first error is the cause
 		return nil, err

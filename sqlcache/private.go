@@ -269,12 +269,8 @@ func Watch[T Checkout](c *Connector, owner *T) {
 	defer pooled.mu.Unlock()
 	watched, ok := (*pooled.inner).(*conn)
 	if !ok || watched.front != c {
-		inner, ok := (*pooled.inner).(innerConn)
-		if !ok {
-			return
-		}
 		watched = c.newConn()
-		watched.inner, watched.used = inner, true
+		watched.inner, watched.used = *pooled.inner, true
 		watched.session.Inherit(false)
 		*pooled.inner = watched
 	}

@@ -11,7 +11,7 @@ import (
 type stmt struct {
 	conn  *conn
 	text  *engine.Text
-	inner innerStmt
+	inner driver.Stmt
 	// dial is the value of link.dials when inner was prepared.
 	dial int
 	// pinned is set for a write that was prepared on a sql.Conn.
@@ -25,7 +25,7 @@ func (s *stmt) ready(ctx context.Context) error {
 	if s.current() {
 		return nil
 	}
-	inner, err := s.conn.prepare(ctx, s.text.Text)
+	inner, err := prepareOn(ctx, s.conn.inner, s.text.Text)
 	if err == nil {
 		s.inner, s.dial = inner, s.conn.dials
 	}
