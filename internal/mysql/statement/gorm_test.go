@@ -19,23 +19,23 @@ var gormExamples = []example{
 	{"SELECT * FROM `lines` WHERE (`lines`.`a`,`lines`.`b`) IN ((?,?),(?,?))", "Lookup lines where[a,b=?0,?1,?2,?3]"},
 	{"SELECT count(*) FROM `users` WHERE id = ?", "Harmless users"},
 	{"SELECT * FROM `users` WHERE id = ? LIMIT ? OFFSET ?", "Harmless users"},
-	{"SELECT * FROM `jobs` WHERE id = ? LIMIT ? FOR UPDATE SKIP LOCKED", "Harmless jobs locking impatient"},
+	{"SELECT * FROM `jobs` WHERE id = ? LIMIT ? FOR UPDATE SKIP LOCKED", "Harmless jobs locking"},
 	{"SELECT `users`.`id`,`Company`.`id` AS `Company__id` FROM `users` LEFT JOIN `companies` `Company` ON `users`.`company_id` = `Company`.`id`",
 		"Harmless users,companies"},
 	{"INSERT INTO `users` (`name`,`age`) VALUES (?,?),(?,DEFAULT)", "Insert users (name,age) rows[?0,?1|?2,default]"},
 	{"INSERT INTO `users` () VALUES()", "Insert users () rows[]"},
 	{"INSERT INTO `users` VALUES()", "Insert users rows[]"},
-	{"INSERT INTO `users` (`name`) VALUES (?) RETURNING `id`", "Insert users (name) rows[?0]"},
+	{"INSERT INTO `users` (`name`) VALUES (?) RETURNING `id`", "Insert users returns (name) rows[?0]"},
 	{"INSERT INTO `pets` (`name`,`id`) VALUES (?,?) ON DUPLICATE KEY UPDATE `id`=`id`", "Insert pets (name,id) rows[?0,?1] set[id=same]"},
 	{"INSERT INTO `pets` (`name`,`id`) VALUES (?,?) ON DUPLICATE KEY UPDATE `updated_at`=?,`name`=VALUES(`name`) RETURNING `id`",
-		"Insert pets (name,id) rows[?0,?1] set[updated_at=?2 name=new]"},
+		"Insert pets returns (name,id) rows[?0,?1] set[updated_at=?2 name=new]"},
 	{"UPDATE `users` SET `age`=age + ?,`updated_at`=? WHERE `users`.`deleted_at` IS NULL AND `id` = ?",
-		"Update users set[age=expr updated_at=?1] where[deleted_at:null id=?2] from{`users` WHERE `users`.`deleted_at` IS NULL AND `id` = ?}2:3"},
+		"Update users set[age=expr updated_at=?1] where[deleted_at:null id=?2] from{`users` WHERE (`users`.`deleted_at` IS NULL) AND (`id` = ?)}[2]"},
 	{"UPDATE `users` SET `name`=? WHERE age > ? ORDER BY id LIMIT ?",
-		"Update users set[name=?0] where[age>?1] limit ?2 from{`users` WHERE age > ? ORDER BY id}1:2"},
-	{"DELETE FROM `users` WHERE `users`.`id` IN (?,?)", "Delete users where[id=?0,?1] from{`users` WHERE `users`.`id` IN (?,?)}0:2"},
+		"Update users set[name=?0] where[age>?1] limit ?2 from{`users` WHERE (age > ?)}[1]"},
+	{"DELETE FROM `users` WHERE `users`.`id` IN (?,?)", "Delete users where[id=?0,?1] from{`users` WHERE (`users`.`id` IN (?,?))}[0 1]"},
 	{"SAVEPOINT sp1234", "Harmless"},
-	{"ROLLBACK TO SAVEPOINT sp1234", "Harmless rewinds"},
+	{"ROLLBACK TO SAVEPOINT sp1234", "Harmless"},
 	{"SELECT VERSION()", "Harmless"},
 	{"SELECT DATABASE()", "Harmless"},
 	{"SELECT SCHEMA_NAME from Information_schema.SCHEMATA where SCHEMA_NAME LIKE ? ORDER BY SCHEMA_NAME=? DESC,SCHEMA_NAME limit 1",
@@ -70,7 +70,7 @@ func TestGORMBuilder(t *testing.T) {
 		t.Fatal(err)
 	}
 	sql := func(tx *gorm.DB) string { return tx.Statement.SQL.String() }
-	const live = " from{`users` WHERE `users`.`deleted_at` IS NULL AND `id` = ?}"
+	const live = " from{`users` WHERE (`users`.`deleted_at` IS NULL) AND (`id` = ?)}"
 	check(t, []example{
 		{sql(db.First(&User{}, 1)), "Lookup users where[id=?0 deleted_at:null] order[{id false}] limit ?1"},
 		{sql(db.Last(&User{ID: 1})), "Lookup users where[deleted_at:null id=?0] order[{id true}] limit ?1"},
@@ -81,7 +81,7 @@ func TestGORMBuilder(t *testing.T) {
 		{sql(db.Table("t").Create(&struct{ ID uint }{})), "Insert t rows[]"},
 		{sql(db.Clauses(gormclause.OnConflict{DoNothing: true}).Create(&User{})), "Insert users (name,deleted_at) rows[?0,?1] set[id=same]"},
 		{sql(db.Save(&[]User{{ID: 1}})), "Insert users (name,deleted_at,id) rows[?0,?1,?2] set[name=new deleted_at=new]"},
-		{sql(db.Save(&User{ID: 1})), "Update users set[name=?0 deleted_at=?1] where[deleted_at:null id=?2]" + live + "2:3"},
-		{sql(db.Delete(&[]Line{{1, 2}})), "Delete lines where[a,b=?0,?1] from{`lines` WHERE (`lines`.`a`,`lines`.`b`) IN ((?,?))}0:2"},
+		{sql(db.Save(&User{ID: 1})), "Update users set[name=?0 deleted_at=?1] where[deleted_at:null id=?2]" + live + "[2]"},
+		{sql(db.Delete(&[]Line{{1, 2}})), "Delete lines where[a,b=?0,?1] from{`lines` WHERE ((`lines`.`a`,`lines`.`b`) IN ((?,?)))}[0 1]"},
 	})
 }

@@ -9,7 +9,7 @@ import (
 var scriptExamples = []example{
 	{"", "Harmless"},
 	{" /* c */ -- c", "Harmless"},
-	{"SELECT ?, '?;'; DELETE FROM t WHERE id = ?; -- c", "Harmless; Delete t where[id=?1] from{t WHERE id = ?}1:2"},
+	{"SELECT ?, '?;'; DELETE FROM t WHERE id = ?; -- c", "Harmless; Delete t where[id=?1] from{t WHERE (id = ?)}[1]"},
 	{`INSERT INTO t VALUES ('it\'s')`, "Insert t rows[expr]"},
 	{`INSERT INTO t VALUES (1, 'it\'s #1'), (2, 'it\'s')`, "Insert t rows[1,expr|2,expr]"},
 	{`INSERT INTO t VALUES (1, 'a\')`, "Insert t rows[1,expr]"},
@@ -28,24 +28,23 @@ var scriptExamples = []example{
 	{"TRUNCATE t; TRUNCATE TABLE u; REPAIR LOCAL TABLE v", "Schema t; Schema u; Schema v"},
 	{"CREATE ALGORITHM=MERGE DEFINER=`a`@`%` SQL SECURITY DEFINER VIEW v AS SELECT f()", "Schema v"},
 	{"DROP VIEW IF EXISTS v, w", "Schema v,w"},
-	{"CREATE TEMPORARY TABLE t (a DATETIME(3)) SELECT f()", "Session calls[f]"},
-	{"CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW BEGIN IF a THEN SET NEW.a = 1; END IF; SET NEW.b = 1; END; USE d", "Schema; Session"},
-	{"CREATE PROCEDURE p() SELECT 1; SET autocommit = 0; CREATE PROCEDURE q() REPEAT DO 1; UNTIL 1 END REPEAT", "Schema; Session; Schema"},
+	{"CREATE TEMPORARY TABLE t (a DATETIME(3)) SELECT f()", "Session calls[f] temporary t"},
+	{"CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW BEGIN IF a THEN SET NEW.a = 1; END IF; SET NEW.b = 1; END; USE d", "Schema; Session reconfigures"},
+	{"CREATE PROCEDURE p() SELECT 1; SET autocommit = 0; CREATE PROCEDURE q() REPEAT DO 1; UNTIL 1 END REPEAT", "Schema; Session reconfigures; Schema"},
 	{"BEGIN NOT ATOMIC DELETE FROM t; END", "Unknown; Unknown"},
 	{"SET @a = f(), @b = (SELECT 1 FROM t)", "Harmless t calls[f]"},
 
-	{"ROLLBACK WORK TO a", "Harmless rewinds"},
-	{"SELECT row_count(); SET @a = FOUND_ROWS(); DO @@error_count; SELECT @@session.`warning_count`", strings.Repeat("Harmless asks; ", 3) + "Harmless asks"},
-	{"SHOW COUNT(*) WARNINGS; SHOW ERRORS LIMIT 1; GET CURRENT DIAGNOSTICS @a = NUMBER", "Harmless asks; Harmless asks; Harmless asks"},
-	{"INSERT INTO t VALUES (ROW_COUNT()); UPDATE t, u SET a = ROW_COUNT()", "Insert t asks rows[expr]; Write t,u asks"},
-	{"SELECT row_count, error_count, @@version, 'ROW_COUNT()' FROM warnings", "Harmless warnings"},
+	{"ROLLBACK WORK TO a", "Harmless"},
+	{"SELECT row_count(); SET @a = FOUND_ROWS(); DO @@error_count; SELECT @@session.`warning_count`", "Harmless; Harmless; Harmless; Harmless"},
+	{"SHOW COUNT(*) WARNINGS; SHOW ERRORS LIMIT 1; GET CURRENT DIAGNOSTICS @a = NUMBER", "Harmless; Harmless; Harmless"},
+	{"INSERT INTO t VALUES (ROW_COUNT()); UPDATE t, u SET a = ROW_COUNT()", "Insert t rows[expr]; Write t,u"},
 }
 
 func TestScripts(t *testing.T) { check(t, scriptExamples) }
 
 var kindExamples = map[string][]string{
 	"Unknown": {
-		"CALL p()", "EXECUTE s", "START REPLICA", "ſet @a = 1", "SELECT 'a", "SELECT (1", "SELECT 1)", "SELECT 1 /* a", "SELECT \x00",
+		"EXECUTE s", "START REPLICA", "ſet @a = 1", "SELECT 'a", "SELECT (1", "SELECT 1)", "SELECT 1 /* a", "SELECT \x00",
 		"SELECT [a]", "SELECT $$a$$", "SELECT 1.e(1)", "SELECT '\xbf\\'", "SELECT /*! ? */", "SELECT /*! '*/' */", "SELECT /*! /* a */ */",
 		"/*!99999 SELECT */ CALL p", "/*!99999 SET */ /*! CALL p */", "SET /*! STATEMENT */ a=1 FOR DELETE FROM t", "UPDATE", "INSERT INTO",
 		"SET STATEMENT a=f() FOR SELECT 1", "LOAD INDEX INTO CACHE t",
@@ -56,16 +55,24 @@ var kindExamples = map[string][]string{
 		"SHOW CREATE TABLE t", "SHOW /*!50002 GLOBAL */ STATUS", "DESCRIBE t", "KILL 1", "PREPARE s FROM 'DELETE FROM t'",
 		"DEALLOCATE PREPARE s", "DROP PREPARE s", "DROP TEMPORARY TABLE t",
 	},
+	"Unknown unseen": {"CALL p()", "XA COMMIT 'a'", "XA COMMIT 'ONE PHASE'", "xa commit X'61', X'', 1"},
 	"Commit": {
-		"COMMIT", "ROLLBACK", "COMMIT AND NO CHAIN", "UNLOCK TABLES", "CREATE DATABASE d", "GRANT ALL ON *.* TO 'a'@'%'", "DROP USER a",
-		"CREATE ROLE r", "ANALYZE TABLE t", "OPTIMIZE TABLE t", "CHECK TABLE t", "FLUSH TABLES", "SET PASSWORD = 'a'",
+		"CREATE DATABASE d", "GRANT ALL ON *.* TO 'a'@'%'", "DROP USER a", "CREATE ROLE r", "ANALYZE TABLE t", "OPTIMIZE TABLE t",
+		"CHECK TABLE t", "FLUSH TABLES", "SET PASSWORD = 'a'",
 	},
+	"Commit ends":    {"COMMIT", "ROLLBACK", "COMMIT WORK", "COMMIT AND NO CHAIN"},
+	"Commit unlocks": {"UNLOCK TABLES"},
 	"Session": {
-		"USE d", "BEGIN", "START TRANSACTION /*!40100 WITH CONSISTENT SNAPSHOT */", "XA START X'61',X'',1", "COMMIT WORK AND CHAIN",
-		"LOCK TABLES t WRITE", "FLUSH TABLES WITH READ LOCK", "FLUSH TABLES t FOR EXPORT", "SET NAMES latin1", "SET @a = 1, autocommit = 0",
-		"SET GLOBAL a = 1, SESSION time_zone = 'UTC'", "SET TRANSACTION READ ONLY", "SET ROLE r", "/*!40101 SET @a = @@sql_mode */;",
-		"CREATE /*!32302 TEMPORARY */ TABLE t (a INT)",
+		"SET TRANSACTION READ ONLY", "SET a = 1, autocommit = 0", "SET autocommit = 0, a = 1", "/*!40101 SET @a = @@sql_mode */;",
+		"CREATE /*!32302 TEMPORARY */ TABLE t (a INT)", "START TRANSACTION /*!40100 WITH CONSISTENT SNAPSHOT */",
 	},
+	"Session reconfigures": {
+		"USE d", "BEGIN", "START TRANSACTION READ ONLY", "COMMIT WORK AND CHAIN", "ROLLBACK AND CHAIN", "SET NAMES latin1",
+		"SET @a = 1, autocommit = 0", "SET GLOBAL a = 1, SESSION time_zone = 'UTC'", "SET ROLE r",
+		"XA START X'61',X'',1", "XA END 'a'", "XA PREPARE 'a'", "XA ROLLBACK 'a'", "XA COMMIT 'a' ONE PHASE",
+	},
+	"Session locks":          {"LOCK TABLES t WRITE", "FLUSH TABLES WITH READ LOCK", "FLUSH TABLES t FOR EXPORT"},
+	"Session temporary db/t": {"CREATE TEMPORARY TABLE IF NOT EXISTS db.t LIKE u", "CREATE OR REPLACE TEMPORARY TABLE `db`.`t` (a INT)"},
 	"Schema": {
 		"DROP DATABASE d", "CREATE OR REPLACE DATABASE d", "DROP TRIGGER g", "ALTER EVENT e DISABLE", "DROP TABLE .t",
 		"/*!40000 ALTER TABLE t DISABLE KEYS */", "DROP /*!40005 TEMPORARY */ TABLE t", "DROP TABLE a /*! , b */",
@@ -79,6 +86,27 @@ func TestKinds(t *testing.T) {
 			check(t, []example{{text, want}})
 		}
 	}
+}
+
+// A connection that may read uncommitted rows must not be taken for an ordinary one.
+func TestIsolationLevels(t *testing.T) {
+	check(t, []example{
+		{"SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "Harmless"},
+		{"SET LOCAL TRANSACTION ISOLATION LEVEL REPEATABLE READ", "Harmless"},
+		{"SET transaction_isolation = 'read-committed'", "Harmless"},
+		{"SET @@session.tx_isolation := 'REPEATABLE-READ'", "Harmless"},
+
+		{"SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", "Session"},
+		{"set session transaction isolation level read uncommitted", "Session"},
+		{"SET TRANSACTION READ WRITE, ISOLATION LEVEL READ UNCOMMITTED", "Session"},
+		{"SET TRANSACTION ISOLATION LEVEL READ /*! UNCOMMITTED */", "Session"},
+		{"SET transaction_isolation = 'READ-UNCOMMITTED'", "Session"},
+		{"SET autocommit = 1, @@tx_isolation = 'read-uncommitted'", "Session"},
+		{"SET transaction_isolation = 0", "Session"},
+		{"SET transaction_isolation = ?", "Session"},
+		{"SET transaction_isolation = @level", "Session"},
+		{"SET transaction_isolation = DEFAULT", "Session"},
+	})
 }
 
 func TestParamsCountFromTheStartOfTheText(t *testing.T) {
