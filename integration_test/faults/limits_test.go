@@ -161,6 +161,7 @@ func TestLostFilterAsksTheDatabase(t *testing.T) {
 	pinned := func(db *gorm.DB) error {
 		return db.Transaction(func(tx *gorm.DB) error {
 			err := tx.Create(&remote.Item{ID: 4}).Error
+			w.awaitMark(4)
 			w.do("del", w.filterKey())
 			n.awaitFilter()
 			return err

@@ -25,9 +25,10 @@ func TestHotRowsArePromotedAndOftenWrittenOnesAreNot(t *testing.T) {
 			equal(t, "an often written row is local", n.want(2, number) == cacheplugin.Local, false)
 		}
 	}
-	equal(t, "holders of it", len(w.keys(":2|holders")), 0)
+	equal(t, "holders of it", len(w.listed(holders, 2)), 0)
 
 	n.promote(1, 0)
+	equal(t, "holders of a hot row", len(w.listed(holders, 1)), 1)
 	var hot []cacheplugin.HotKey
 	eventually(t, "the hotter row was listed first", func() bool {
 		n.want(1, 0)
@@ -52,7 +53,7 @@ func TestOftenWrittenRowIsNotHeldBesideAHotOne(t *testing.T) {
 			n.want(2, number)
 		}
 		time.Sleep(5 * time.Millisecond)
-		equal(t, "holders of it", len(w.keys(":2|holders")), 0)
+		equal(t, "holders of it", len(w.listed(holders, 2)), 0)
 	}
 }
 
@@ -148,7 +149,7 @@ func TestLateHoldIsRefused(t *testing.T) {
 			w := newWorld(t, 1)
 			writer, client, once, asked := w.node(config{}), w.Client(w.Redis.Addr()), new(sync.Once), make(chan struct{})
 			client.AddHook(commandHook(func(command redis.Cmder) {
-				if args := command.Args(); len(args) == 9 && args[6] == lease.Milliseconds() {
+				if args := command.Args(); namesItems(command) && len(args) == 8 && args[6] == "1" {
 					once.Do(func() {
 						equal(t, "error", w.Plain.Exec("UPDATE items SET n = 1").Error, nil)
 						equal(t, "error", invalidate(writer), nil)
@@ -231,7 +232,7 @@ func TestDeadHolderDelaysWritesOnce(t *testing.T) {
 	holder := w.process(remote.Options{})
 	readUntil(t, holder, 1, cacheplugin.Local)
 	holder.Kill()
-	left := time.Now().Add(w.admin.PTTL(t.Context(), w.keys(":1|holders")[0]).Val())
+	left := w.listed(holders, 1)[0]
 	equal(t, "it has more than a lease", time.Until(left) > lease, false)
 	writer.write(1, 1)
 	equal(t, "the write returned within the lease", time.Until(left) > 100*time.Millisecond, false)

@@ -188,7 +188,7 @@ func TestTrialMySQLStalls(t *testing.T) {
 	link := harness.Proxy(t, w.MySQL.Addr())
 	n := w.nodeVia(link.Addr(), config{})
 	n.warm(1, 0)
-	epoch, stall := w.epoch(), sized(4*time.Second, 5*time.Second) // longer than the witness's timeout
+	epoch, stall := w.epoch(), sized(4*time.Second, 5*time.Second) // longer than a read of the state table may take
 	queries := w.lookups.Load()
 	link.Freeze()
 	defer time.AfterFunc(stall+time.Second, link.Restore).Stop() // so that a miss ends

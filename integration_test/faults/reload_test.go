@@ -62,7 +62,7 @@ func TestWriteOvertakesTheReloadOfAHotRow(t *testing.T) {
 			holder.heat(0)
 			writer.write(1, 1)
 			// Only the reload's own lease may be what tells the next writer of this holder.
-			w.do("del", w.keys(":1|holders")[0])
+			w.do("hdel", w.registry(holders), "items:1")
 			answered, gate := make(chan struct{}), make(chan struct{})
 			release := sync.OnceFunc(func() { close(gate) })
 			defer release()

@@ -57,22 +57,34 @@ func TestMissesOfDifferentRowsShareAQuery(t *testing.T) {
 	equal(t, "misses", q.stats().Misses, rows+1)
 }
 
-func TestLockedRowKeepsOnlyItselfOutOfTheCache(t *testing.T) {
+func TestMarkedRowKeepsOnlyItselfOutOfTheCache(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 4)
 	q := w.queued()
-	tx := w.Plain.Begin()
+	tx := w.node(config{}).Begin()
 	defer tx.Rollback()
-	harness.Must(t, tx.Exec("UPDATE items SET n = 30 WHERE id = 3").Error)
+	harness.Must(t, remote.Write(tx, 3, 30))
+	w.awaitMark(3)
 	wait := together(4, func(i int) { q.want(int64(2+i), []int64{2, 3, 4, absent}[i]) })
-	q.leased(5)
+	q.leased(4)
 	q.release()
 	wait()
-	harness.Must(t, tx.Commit().Error) // an outside write, so only the lock kept the old row out
 	equal(t, "source", q.want(2, 2), cacheplugin.Redis)
 	equal(t, "source", q.want(4, 4), cacheplugin.Redis)
 	equal(t, "source", q.want(5, absent), cacheplugin.Redis)
+	equal(t, "source", q.want(3, 3), cacheplugin.Database)
+	harness.Must(t, tx.Commit().Error)
 	equal(t, "source", q.want(3, 30), cacheplugin.Database)
+}
+
+func TestRowLockedFromOutsideIsCachedAsCommitted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1)
+	n := w.node(config{})
+	tx := w.Plain.Begin()
+	defer tx.Rollback()
+	harness.Must(t, remote.Write(tx, 1, 1))
+	n.warm(1, 0)
 }
 
 func TestRowThatFailsItsQueryFailsNoOtherCaller(t *testing.T) {
@@ -170,7 +182,7 @@ func TestMergedInvalidationsTellOnlyTheirOwnHolders(t *testing.T) {
 	client.AddHook(commandHook(func(command redis.Cmder) {
 		if revokesItems(command) {
 			told.Add(1)
-		} else if writing.Load() && command.Name() == "evalsha" && namesItems(command) {
+		} else if writing.Load() && announcesItems(command) {
 			sent.Add(1)
 			<-gate // the first ones fill the lane, and the rest collect behind them
 		}

@@ -3,10 +3,14 @@ package faults_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -39,9 +43,8 @@ type world struct {
 	beforeLookup atomic.Pointer[func()]
 	// afterLookup, if set, runs on the same goroutine when the answer has arrived.
 	afterLookup atomic.Pointer[func()]
-	// beforeCommit and afterCommit, if set, run once around the next COMMIT that follows a lookup on its
-	// connection. An error is the connection's.
-	beforeCommit, afterCommit atomic.Pointer[func() error]
+	// beforeCommit, if set, runs once before the next COMMIT that follows an update of items is sent.
+	beforeCommit atomic.Pointer[func()]
 }
 
 func newWorld(t *testing.T, rows int) *world {
@@ -93,9 +96,8 @@ func (w *world) linked(c config) (node, *testserver.Proxy) {
 type tappedConn struct {
 	net.Conn
 	world *world
-	// asked is set from a lookup until its answer, and committing likewise.
-	asked, committing bool
-	lookedUpLast      bool
+	// asked is set from a lookup until its answer, and updated from an update until the next statement.
+	asked, updated bool
 }
 
 func (c *tappedConn) Read(buffer []byte) (int, error) {
@@ -103,30 +105,18 @@ func (c *tappedConn) Read(buffer []byte) (int, error) {
 	if hook := c.world.afterLookup.Load(); hook != nil && c.asked {
 		(*hook)()
 	}
-	if c.committing && err == nil {
-		if err = takeAndRun(&c.world.afterCommit); err != nil {
-			n = 0
-		}
-	}
-	c.asked, c.committing = false, false
+	c.asked = false
 	return n, err
 }
 
-func takeAndRun(hook *atomic.Pointer[func() error]) error {
-	if run := hook.Swap(nil); run != nil {
-		return (*run)()
-	}
-	return nil
-}
-
 func (c *tappedConn) Write(packet []byte) (int, error) {
-	if c.committing = c.lookedUpLast && bytes.HasSuffix(packet, []byte("COMMIT")); c.committing {
-		if err := takeAndRun(&c.world.beforeCommit); err != nil {
-			return 0, err
+	if c.updated && bytes.HasSuffix(packet, []byte("COMMIT")) {
+		if hook := c.world.beforeCommit.Swap(nil); hook != nil {
+			(*hook)()
 		}
 	}
-	c.lookedUpLast = bytes.Contains(packet, []byte("* FROM ")) && bytes.Contains(packet, []byte("`items`")) && bytes.Contains(packet, []byte("`id`"))
-	if c.lookedUpLast {
+	c.updated = bytes.Contains(packet, []byte("UPDATE `items`"))
+	if bytes.Contains(packet, []byte("* FROM ")) && bytes.Contains(packet, []byte("`items`")) && bytes.Contains(packet, []byte("`id`")) {
 		c.world.lookups.Add(1)
 		c.asked = true
 		if hook := c.world.beforeLookup.Load(); hook != nil {
@@ -179,6 +169,40 @@ func (w *world) keys(pattern string) []string {
 	keys, err := w.admin.Keys(w.t.Context(), "*}:items"+pattern).Result()
 	harness.Must(w.t, err)
 	return keys
+}
+
+// The registries of the namespace: see internal/cache/lua/registry.lua.
+const (
+	marks   = "|marks"
+	holders = "|holders"
+)
+
+// registry returns a registry's key, which is empty if Redis has none.
+func (w *world) registry(name string) string {
+	w.t.Helper()
+	keys, err := w.admin.Keys(w.t.Context(), "*}:"+name).Result()
+	harness.Must(w.t, err)
+	return strings.Join(keys, "")
+}
+
+// listed returns when each of an item's entries in a registry lapses, including those that have.
+func (w *world) listed(name string, id int64) (lapses []time.Time) {
+	w.t.Helper()
+	const ownerSize, entrySize = 16, 24
+	list, err := w.admin.HGet(w.t.Context(), w.registry(name), fmt.Sprint("items:", id)).Bytes()
+	if !errors.Is(err, redis.Nil) {
+		harness.Must(w.t, err)
+	}
+	for entry := range slices.Chunk(list, entrySize) {
+		lapses = append(lapses, time.UnixMilli(int64(math.Float64frombits(binary.BigEndian.Uint64(entry[ownerSize:])))))
+	}
+	return lapses
+}
+
+// awaitMark returns once a write of an item has been announced.
+func (w *world) awaitMark(id int64) {
+	w.t.Helper()
+	eventually(w.t, "the item was marked", func() bool { return w.listed(marks, id) != nil })
 }
 
 // epoch changes whenever the whole cache is given up.
@@ -280,6 +304,28 @@ func (h commandHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.P
 // namesItems reports whether a command is a read or a script for the table items.
 func namesItems(command redis.Cmder) bool {
 	return bytes.Contains(fmt.Append(nil, command.Args()...), []byte("}:items"))
+}
+
+// markTime returns the time that an announcement or a clear of items carries: the life of the marks, or
+// the delay of the second delete. It reports false for any other command.
+func markTime(command redis.Cmder) (time.Duration, bool) {
+	args := command.Args()
+	if !strings.HasPrefix(command.Name(), "eval") || len(args) < 8 || !strings.HasSuffix(fmt.Sprint(args[3]), "}:") {
+		return 0, false
+	}
+	ms, ok := args[5].(int64)
+	return time.Duration(ms) * time.Millisecond, ok && strings.HasPrefix(fmt.Sprint(args[6]), "items:")
+}
+
+// announcesItems reports whether a command marks items. A mark outlasts any delay that the tests use.
+func announcesItems(command redis.Cmder) bool {
+	life, ok := markTime(command)
+	return ok && life > 10*time.Second
+}
+
+func clearsItems(command redis.Cmder) bool {
+	_, ok := markTime(command)
+	return ok && !announcesItems(command)
 }
 
 // counting returns a node, and the number of matching commands that it has sent.

@@ -143,9 +143,12 @@ func TestWarm(t *testing.T) {
 	s.app.WantHit(s.price(3, 30))
 	s.says(ok, words("inspect products 4"), "state empty")
 
-	writer := s.Plain.Begin()
+	writer := s.app.Begin()
 	defer writer.Rollback()
 	must(t, writer.Exec("UPDATE products SET price = 0 WHERE id = 5").Error)
+	if !harness.Eventually(30*time.Second, func() bool { return s.app.Observe(s.price(5, 50))[0].Reason.String() == "row_busy" }) {
+		t.Fatal("the write was never announced")
+	}
 	s.says(incomplete, words("warm products --batch-size 2 --rate 1000 --json"), `{"cached":4,"failed":1,"table":"products"}`)
 	s.app.WantHit(s.price(4, 40))
 }

@@ -67,6 +67,18 @@ func cachedPost(t testing.TB, in *harness.Instance, id int64) (p Post) {
 	return p
 }
 
+// awaitMark returns once a transaction's write of a post has been announced, which only its commit waits for.
+func awaitMark(t testing.TB, in *harness.Instance, id int64) {
+	t.Helper()
+	eventually(t, "a mark", func() bool { return reason(t, in, id) == "row_busy" })
+}
+
+// reason looks up a post, and returns why the cache could not be used for it.
+func reason(t testing.TB, in *harness.Instance, id int64) string {
+	t.Helper()
+	return in.Observe(func(db *gorm.DB) { post(t, db, id) })[0].Reason.String()
+}
+
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {

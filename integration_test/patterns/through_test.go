@@ -23,9 +23,6 @@ func TestWriteThrough(t *testing.T) {
 	must(t, writer.Exec("UPDATE posts SET stock = 1 WHERE slug = 'one'").Error)
 	must(t, writer.Transaction(func(tx *gorm.DB) error { return tx.Model(&Post{ID: 2}).Update("views", gorm.Expr("views + 2")).Error }))
 	must(t, writer.Delete(&Post{}, 3).Error)
-	undone := writer.Begin()
-	must(t, undone.Model(&Post{ID: 2}).Update("views", 99).Error)
-	must(t, undone.Rollback().Error)
 	must(t, writer.Exec("INSERT INTO others VALUES (1)").Error)
 	equal(t, "a hit on a table without the policy", reader.Observe(func(db *gorm.DB) { db.Table("others").Take(&map[string]any{}, "id = 1") })[0].Hit(), false)
 
@@ -38,4 +35,11 @@ func TestWriteThrough(t *testing.T) {
 			equal(t, "the deleted row", db.Take(&Post{}, 3).Error, gorm.ErrRecordNotFound)
 		})
 	}
+
+	// A write that is rolled back has been announced, so its row may have to be loaded again.
+	undone := writer.Begin()
+	must(t, undone.Model(&Post{ID: 2}).Update("views", 99).Error)
+	equal(t, "views before the rollback", post(t, reader.DB, 2).Views, 2)
+	must(t, undone.Rollback().Error)
+	equal(t, "views after the rollback", cachedPost(t, reader, 2).Views, 2)
 }

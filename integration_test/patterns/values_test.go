@@ -238,17 +238,35 @@ func TestValuesFollowRowsAndTables(t *testing.T) {
 	eventually(t, "an outside update", func() bool { return read() == [3]int64{6, -1, 6} })
 }
 
-func TestValueIsNotCachedUnlessItsRowIsGuarded(t *testing.T) {
+func TestValueIsNotCachedWhileItsRowIsBeingWritten(t *testing.T) {
 	t.Parallel()
-	env := blog(harness.New(t))
-	a, _, _ := fleet(env, cacheplugin.ValueOptions{})
-	writer := env.Plain.Begin()
+	a, _, in := fleet(blog(harness.New(t)), cacheplugin.ValueOptions{})
+	var c counter
+	row := cacheplugin.OnRow("posts", 1)
+	hit(t, a, "k", c.load, row)
+	writer := in.Begin()
 	defer writer.Rollback()
 	must(t, writer.Exec("UPDATE posts SET views = 1 WHERE id = 1").Error)
-	for key, reason := range map[any]string{1: "row_busy", "2abc": "inexact_key"} {
-		for range 3 {
-			_, outcome := get(t, a, "k", new(counter).load, cacheplugin.OnRow("posts", key))
-			equal(t, "the reason", outcome.Reason.String(), reason)
-		}
+	awaitMark(t, in, 1)
+	for range 3 {
+		_, outcome := get(t, a, "k", c.load, row)
+		equal(t, "the outcome", []any{outcome.Hit(), outcome.Reason.String()}, []any{false, "row_busy"})
+	}
+	loads := c.Load()
+	must(t, writer.Commit().Error)
+	equal(t, "loaded after the commit", hit(t, a, "k", c.load, row) > loads, true)
+}
+
+func TestValueOfARowThatCannotBeCachedFollowsItsTable(t *testing.T) {
+	t.Parallel()
+	env := blog(harness.New(t))
+	a, _, in := fleet(env, cacheplugin.ValueOptions{})
+	var c counter
+	row := cacheplugin.OnRow("posts", "2abc") // Only the database knows that this is post 2.
+	for _, id := range []int64{2, 3} {
+		before := hit(t, a, "k", c.load, row)
+		must(t, in.Model(&Post{ID: id}).Update("views", 1).Error)
+		after, _ := get(t, a, "k", c.load, row)
+		equal(t, fmt.Sprint("loaded after a write to post ", id), after > before, true)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -83,6 +84,7 @@ func TestWarmCountsFailures(t *testing.T) {
 	writer := in.Begin()
 	defer writer.Rollback()
 	must(t, writer.Model(&Post{ID: 2}).Update("views", 9).Error)
+	awaitMark(t, in, 2)
 	warm(t, in, cacheplugin.Warmup{Table: "posts", Keys: []any{1, 2, 3, "1abc"}}, 2, 2)
 	must(t, writer.Commit().Error)
 	in.WantHit(func(db *gorm.DB) { post(t, db, 1); post(t, db, 3) })
@@ -94,6 +96,44 @@ func TestWarmCountsFailures(t *testing.T) {
 	must(t, env.Redis.Kill())
 	if progress, err := in.Cache.Warm(ctx, cacheplugin.Warmup{Table: "posts"}); err == nil || progress.Failed != 3 {
 		t.Fatalf("without Redis: %+v, %v", progress, err)
+	}
+}
+
+func TestWarmLiftsAStandingMark(t *testing.T) {
+	t.Parallel()
+	for _, state := range []string{"writing", "idle"} {
+		t.Run("the writer is "+state, func(t *testing.T) {
+			t.Parallel()
+			env := blog(harness.New(t))
+			in, writer := instance(env, cacheplugin.Policy{}), instance(env, cacheplugin.Policy{})
+			var done atomic.Bool
+			var views int64
+			var writing sync.WaitGroup
+			stop := func() { done.Store(true); writing.Wait() }
+			defer stop()
+			writing.Go(func() {
+				for ; !done.Load(); time.Sleep(2 * time.Millisecond) {
+					views++
+					if err := writer.Exec("UPDATE posts SET views = ? WHERE id = 1", views).Error; err != nil {
+						t.Error(err)
+						return
+					}
+				}
+			})
+			eventually(t, "a standing mark", func() bool {
+				time.Sleep(200 * time.Millisecond) // More lookups would make the table worth caching.
+				return reason(t, in, 1) == "write_heavy"
+			})
+			if state == "idle" {
+				stop()
+			}
+			warm(t, in, cacheplugin.Warmup{Table: "posts", Keys: []any{2, 3}}, 2, 0)
+			in.WantHit(func(db *gorm.DB) { post(t, db, 2); post(t, db, 3) })
+			must(t, writer.Exec("UPDATE posts SET views = 7 WHERE id = 2").Error)
+			equal(t, "a warmed row after a write", post(t, in.DB, 2).Views, 7)
+			stop()
+			equal(t, "the row that was being written", cachedPost(t, in, 1).Views, views)
+		})
 	}
 }
 
