@@ -1,5 +1,5 @@
 // Package invalidation works out which tags a write touches, and has them announced before the write can
-// be seen. It takes no lock and sends no query on the writer's connection between its statements.
+// be seen. It takes no lock, and leaves alone what the session says of the application's last statement.
 //
 // Applications do not import this package: they use package cacheplugin.
 //

@@ -17,9 +17,8 @@ type intent struct {
 type intentKind uint8
 
 const (
-	unstated intentKind = iota
 	// offered is a query that the cache has not looked at, and offeredBound one on a pinned connection.
-	offered
+	offered intentKind = iota + 1
 	offeredBound
 	// declined is a query that the cache has counted as a bypass already.
 	declined

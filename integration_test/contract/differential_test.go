@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"regexp"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -111,6 +112,13 @@ func (p *program) run(random *rand.Rand) {
 		way.do(p.twin, want)
 		p.lastWrite = fmt.Sprint(way.name, got.names)
 		p.compare("the write", got, want)
+		// After the move of a key has been undone, InnoDB skips a generated key whenever it opens the table
+		// once more, as it does for any concurrent reader. This has that happen on both sides.
+		if slices.Contains(got.names, "move a key") {
+			for _, db := range []*gorm.DB{p.plain, p.twin} {
+				harness.Must(p.t, db.Exec("FLUSH TABLES users, companies, orders").Error)
+			}
+		}
 	}
 	for _, sweep := range sweeps {
 		p.compare("the final "+sweep.name, sweep.on(instance().DB, 0), sweep.on(p.twin, 0))

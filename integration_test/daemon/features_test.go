@@ -110,16 +110,17 @@ func TestReload(t *testing.T) {
 	}
 }
 
-func TestXAKeepsItsRowsOutUntilCommit(t *testing.T) {
+func TestXAIsInvalidatedAgainAtItsCommit(t *testing.T) {
 	w := newWorld(harness.New(t))
 	s := w.follow(nil)
-	w.warm(item1)
+	w.warm(item1, item2)
 	conn := w.session("XA START 'held'", "UPDATE items SET v = 11 WHERE id = 1", "XA END 'held'", "XA PREPARE 'held'")
 	s.catchUp()
-	w.wantFresh(item1)
-	s.stop() // so that nothing can clean up after the commit
+	w.warm(item1)
 	w.on(conn, "XA COMMIT 'held'")
+	s.catchUp()
 	w.wantFresh(item1)
+	w.wantKept(item2)
 }
 
 // A semi-synchronous source without replicas logs a transaction, and commits it only when told to stop waiting.

@@ -140,7 +140,7 @@ func (t *TableCache) Slots(ctx context.Context, ids []rowid.ID) ([]Slot, error) 
 }
 
 // Differs reports whether an entry is a mismatch, as Suspects and Confirm would, but leaves it in
-// reserved. known is false if it differed and then went, which a writer explains.
+// place. known is false if it differed and then went, which a writer explains.
 func (t *TableCache) Differs(ctx context.Context, id rowid.ID, entry Entry) (differs, known bool, err error) {
 	suspects, err := t.suspects(ctx, []rowid.ID{id}, []Entry{entry})
 	if suspects == nil {

@@ -37,7 +37,7 @@ type memory struct {
 
 type tableName struct{ namespace, table string }
 
-// memoryTable is one table's part of a memory.
+// memoryTable is one table's part of the memory.
 type memoryTable struct {
 	memory *memory
 	keys   *Table
@@ -197,7 +197,7 @@ func (t *memoryTable) find(id rowid.ID) *localCopy {
 
 // HotKey is cacheplugin.HotKey, which documents the fields.
 type HotKey struct {
-	Key string
+	Key            string
 	ReadsPerSecond float64
 }
 

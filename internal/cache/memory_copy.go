@@ -43,7 +43,7 @@ func (t *memoryTable) newCopy(id rowid.ID, stamp Stamp) *localCopy {
 	return &localCopy{copyKey: copyKey{t, id}, stamp: stamp, era: era, promoted: time.Since(t.memory.start)}
 }
 
-// next returns a copy to take this one's reserved, with its history but without its entry or its lease.
+// next returns a copy to take this one's place, with its history but without its entry or its lease.
 func (h *localCopy) next() *localCopy {
 	next := &localCopy{copyKey: h.copyKey, stamp: h.stamp, era: h.era, promoted: h.promoted, earlier: h.earlier}
 	next.reads.Store(h.reads.Load())

@@ -20,9 +20,9 @@ const (
 	warmAge = 250 * time.Millisecond
 )
 
-// promotes reports whether a row is worth holding at its latest read. In a full memory, only a very hot
+// promotes reports whether a row is worth holding at its latest read. When memory is full, only a very hot
 // row is worth an eviction. A warm row may or may not repay its lease, so those are paid for out of
-// what hits have saved, and cannot make the memory slower than none.
+// what hits have saved, and cannot make holding slower than not holding.
 func (m *memory) promotes(reads uint8) bool {
 	switch {
 	case reads == veryHotReads:

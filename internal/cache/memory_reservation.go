@@ -56,7 +56,7 @@ func (p *reservation) fill(entry Entry, asked time.Time, granted time.Duration) 
 // close gives up a reservation that has not been filled. Its row stays hot only if a writer was the reason.
 func (p *reservation) close(busy bool) {
 	switch {
-	case p != nil && p.table.memory.closed.Load(): // its request may have overtaken the memory's release
+	case p != nil && p.table.memory.closed.Load(): // its request may have overtaken the release at Close
 		p.table.keys.space.release()
 	case !p.open():
 	case busy:

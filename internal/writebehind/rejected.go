@@ -14,12 +14,12 @@ import (
 
 // Rejected is cacheplugin.RejectedWrite, which documents the fields.
 type Rejected struct {
-	ID int64
-	Row    string
-	Column string
+	ID        int64
+	Row       string
+	Column    string
 	Operation string
 	Value     string
-	Reason string
+	Reason    string
 }
 
 // Rejected returns the oldest writes that were set aside.

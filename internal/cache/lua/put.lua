@@ -17,7 +17,7 @@ for i = 5, #ARGV, 4 do
   local slot, version, value = table_key .. ':' .. ARGV[i], ARGV[i + 1], ARGV[i + 2]
   local stored = 0
   if redis.pcall('GETRANGE', slot, 0, #version - 1) == version then
-    -- Deleting first lets a full Redis settle the lease, on which readers would otherwise wait.
+    -- Deleting first lets a full Redis end the lease, on which readers would otherwise wait.
     if value == '' and string.byte(version) == 76 then
       redis.call('DEL', slot) -- a failed load is when the last known copy is needed
     else

@@ -73,7 +73,7 @@ func checkVersion(version string) (mariaDB bool, err error) {
 	if mariaDB = has("mariadb"); mariaDB {
 		oldest = []int{10, 6}
 	}
-	// TiDB and Vitess give a MySQL version, without InnoDB's locks or one server's binlog.
+	// TiDB and Vitess give a MySQL version, without one server's transactions or binlog.
 	if has("tidb") || has("vitess") || slices.Compare([]int{number(major), number(minor)}, oldest) < 0 {
 		return false, fmt.Errorf("%w: its version is %q", ErrUnsupported, version)
 	}
