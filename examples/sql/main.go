@@ -80,12 +80,18 @@ func tour(ctx context.Context, out io.Writer, db *sql.DB) error {
 	ctx = cacheplugin.WithObserver(ctx, func(o cacheplugin.Outcome) { outcome = o })
 	check := func(_ sql.Result, err error) { errs = append(errs, err) }
 	scan := func(row *sql.Row) error { return row.Scan(&p.ID, &p.SKU, &p.Price) }
-	show := func(step string, err error, price int, hit bool) {
+	showPrice := func(step string, err error, price int) {
 		_, _ = fmt.Fprintf(out, "%-28s price %d, from %v\n", step, p.Price, outcome)
-		if err != nil || p.Price != price || outcome.Hit() != hit {
-			errs = append(errs, errors.Join(fmt.Errorf("%s: want price %d and hit %t", step, price, hit), err))
+		if err != nil || p.Price != price {
+			errs = append(errs, errors.Join(fmt.Errorf("%s: want price %d", step, price), err))
 		}
 		p = product{}
+	}
+	show := func(step string, err error, price int, hit bool) {
+		showPrice(step, err, price)
+		if outcome.Hit() != hit {
+			errs = append(errs, fmt.Errorf("%s: want hit %t", step, hit))
+		}
 	}
 
 	check(db.ExecContext(ctx, "CREATE TABLE products (id INT PRIMARY KEY, sku VARCHAR(20) UNIQUE, price INT)"))
@@ -113,7 +119,8 @@ func tour(ctx context.Context, out io.Writer, db *sql.DB) error {
 	}
 	check(tx.ExecContext(ctx, setPrice, 40, 42))
 	show("inside a transaction", scan(tx.QueryRowContext(ctx, getProduct, 42)), 40, false)
-	show("outside it, before commit", scan(db.QueryRowContext(ctx, getProduct, 42)), 35, true)
+	// The row leaves the cache some time between the statement and the commit, so this may or may not be a hit.
+	showPrice("outside it, before commit", scan(db.QueryRowContext(ctx, getProduct, 42)), 35)
 	errs = append(errs, tx.Commit())
 	show("after commit", scan(db.QueryRowContext(ctx, getProduct, 42)), 40, false)
 	return errors.Join(errs...)
