@@ -237,7 +237,11 @@ func (p *tap) Connect(ctx context.Context) (driver.Conn, error) {
 }
 
 func (c *tappedConn) ExecContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Result, error) {
-	c.tap.pass(text, false)
+	if text == "COMMIT" {
+		c.tap.pass("COMMIT of "+c.executed, false)
+	} else {
+		c.tap.pass(text, false)
+	}
 	c.executed = text
 	return c.fullConn.ExecContext(ctx, text, args)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"strings"
 	"testing"
 
 	"gorm.io/gorm"
@@ -74,17 +73,18 @@ func TestFinderCallsLeaveNothingToTheNext(t *testing.T) {
 }
 
 func TestOwnQueriesStayOutOfTheStatementCache(t *testing.T) {
+	const update = "UPDATE items SET qty = 11 WHERE qty = 10"
 	f := newFleet(t)
 	setup := steady()
 	setup.GORM.PrepareStmt = true
 	f.writer = f.Instance(setup)
 	f.changes(func(db *gorm.DB) error {
 		return db.Transaction(func(tx *gorm.DB) error {
-			return tx.Session(&gorm.Session{PrepareStmt: true}).Exec("UPDATE items SET qty = 11 WHERE qty = 10").Error
+			return tx.Session(&gorm.Session{PrepareStmt: true}).Exec(update).Error
 		})
 	}, item(1))
 	for _, text := range f.writer.ConnPool.(*gorm.PreparedStmtDB).Stmts.Keys() {
-		if strings.Contains(text, "FOR UPDATE") {
+		if text != update && text != "SELECT * FROM `items` WHERE id = ?" {
 			t.Errorf("GORM keeps %q", text)
 		}
 	}

@@ -41,27 +41,29 @@ func TestWritesAfterASnapshotConflict(t *testing.T) {
 	}
 }
 
-func TestContextEndsInAnUpsertsFollowUp(t *testing.T) {
+// The statement has succeeded by then, so its rows are committed with the rest of the transaction.
+func TestContextEndsDuringAnUpsertsSearch(t *testing.T) {
+	const upsert = "INSERT INTO items (sku, qty) VALUES ('a', 11), ('z', 1) ON DUPLICATE KEY UPDATE qty = VALUES(qty)"
 	f := newFleet(t)
 	writer, tap := tapped(f.Env, steady())
-	f.changes(func(*gorm.DB) error {
+	f.changes(func(*gorm.DB) (err error) {
 		tx := writer.Begin()
 		ctx, cancel := context.WithCancel(t.Context())
-		must(t, tx.Exec("INSERT INTO items (sku, qty) VALUES ('a', 11), ('z', 1) ON DUPLICATE KEY UPDATE qty = VALUES(qty)").Error)
-		var err error
-		resume := tap.hold(t, "@@auto_increment_increment", false, func() {
-			err = tx.WithContext(ctx).Exec("UPDATE items SET qty = 31 WHERE id = 3").Error
+		returned := make(chan struct{})
+		resume := tap.hold(t, "WHERE `sku` = ", false, func() {
+			err = tx.WithContext(ctx).Exec(upsert).Error
+			close(returned)
+			err = errors.Join(err, tx.Commit().Error)
 		})
+		<-returned
 		cancel()
-		if resume(); !errors.Is(err, context.Canceled) {
-			t.Errorf("got %v", err)
-		}
-		return tx.Commit().Error
+		resume()
+		return err
 	}, item(1))
 }
 
-// probeText is in the last query of a reload.
-const probeText = "@@sql_select_limit"
+// probeText is in one query of a reload, which comes after the catalog has been read.
+const probeText = "@@innodb_lock_wait_timeout"
 
 func TestReloadOutlivesItsCaller(t *testing.T) {
 	f := newFleet(t)

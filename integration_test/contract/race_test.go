@@ -100,17 +100,29 @@ func TestLaterReadDoesNotJoinAnOlderLoad(t *testing.T) {
 	paused.WantHit(f.same(item(1)))
 }
 
-// The locking read is what makes this pass.
-func TestReadBetweenInvalidationAndCommit(t *testing.T) {
-	for _, text := range []string{"UPDATE items SET qty = 11 WHERE id = 1", "DELETE FROM items WHERE qty = 10", "INSERT INTO items (qty) VALUES (40)"} {
-		t.Run(text[:6], func(t *testing.T) {
+// The marks are what make this pass. The write is held at the last moment before it becomes visible, which
+// for a write by key is before its statement, and for the others before the COMMIT that the cache adds.
+func TestReadBetweenAnnouncementAndCommit(t *testing.T) {
+	for name, c := range map[string]struct {
+		write, lastStep string
+		id              int
+	}{
+		"by key":        {"UPDATE items SET qty = 11 WHERE id = 1", "UPDATE items", 1},
+		"given key":     {"INSERT INTO items VALUES (4, 'd', 40)", "INSERT INTO items", 4},
+		"by condition":  {"DELETE FROM items WHERE qty = 10", "COMMIT of DELETE FROM items", 1},
+		"generated key": {"INSERT INTO items (qty) VALUES (40)", "COMMIT of INSERT INTO items", 4},
+	} {
+		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
 			writer, tap := tapped(f.Env, steady())
 			f.cached(item(1), item(4))
 			var err error
-			commit := tap.hold(t, "COMMIT of "+text, false, func() { err = writer.Exec(text).Error })
+			commit := tap.hold(t, c.lastStep, false, func() { err = writer.Exec(c.write).Error })
 			for range 3 {
 				f.agree(item(1), item(4))
+				if outcome := f.reader.Observe(f.same(item(c.id)))[0]; outcome.Hit() {
+					t.Errorf("a row that is about to change was answered by %v", outcome)
+				}
 			}
 			commit()
 			must(t, err)
@@ -146,7 +158,10 @@ func TestKilledWriter(t *testing.T) {
 	f := newFleet(t)
 	f.cached(item(1))
 	link := harness.Proxy(t, f.MySQL.Addr())
-	child := osexec.CommandContext(t.Context(), os.Args[0], f.DSN(func(c *mysql.Config) { c.Addr = link.Addr() }).FormatDSN(), f.Redis.URL())
+	dsn := f.DSN(func(c *mysql.Config) {
+		c.Addr, c.Params = link.Addr(), map[string]string{"innodb_lock_wait_timeout": "1"}
+	})
+	child := osexec.CommandContext(t.Context(), os.Args[0], dsn.FormatDSN(), f.Redis.URL())
 	child.Env, child.Stderr = append(os.Environ(), doomedWriter+"=1"), os.Stderr
 	input, err := child.StdinPipe()
 	must(t, err)
@@ -156,12 +171,12 @@ func TestKilledWriter(t *testing.T) {
 	_, err = fmt.Fscanln(output, new(string))
 	must(t, err)
 
-	// The invalidation reaches Redis, while the COMMIT stays in the link.
+	// The announcement reaches Redis, while the COMMIT stays in the link.
 	link.Freeze()
 	_, err = fmt.Fprintln(input)
 	must(t, err)
 	if !harness.Eventually(20*time.Second, func() bool { return !f.reader.Observe(f.same(item(1)))[0].Hit() }) {
-		t.Fatal("the writer did not invalidate")
+		t.Fatal("the writer did not announce its write")
 	}
 	time.Sleep(300 * time.Millisecond) // usually enough for the COMMIT to be sent, and it is right either way
 	must(t, child.Process.Kill())
@@ -169,6 +184,15 @@ func TestKilledWriter(t *testing.T) {
 	f.agree(item(1), item(1))
 	link.Restore()
 	f.Exec("SELECT 1 FROM items WHERE id = 1 FOR UPDATE") // waits for the transaction's end
+
+	// The dead writer's marks last for its lock wait timeout and ten seconds more.
+	current := f.same(item(1))
+	if !harness.Eventually(15*time.Second, func() bool {
+		time.Sleep(20 * time.Millisecond)
+		return f.reader.Observe(current)[0].Hit()
+	}) {
+		t.Fatal("the row was never cached again")
+	}
 	f.cached(item(1))
 }
 
@@ -250,7 +274,7 @@ func TestPhantomAtReadCommitted(t *testing.T) {
 			resume := tap.hold(t, text, false, func() {
 				err = writer.Transaction(exec(text), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 			})
-			// The write has locked row 1. Now row 2 starts to match too.
+			// Row 2 starts to match after the write has been planned, and just before it is sent.
 			f.changes(exec("UPDATE items SET qty = 10 WHERE id = 2"), item(2))
 			f.changes(func(*gorm.DB) error { resume(); return err }, item(2))
 		})

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
+	"github.com/cacheplugin/cacheplugin"
 	"github.com/cacheplugin/cacheplugin/integration_test/harness"
 )
 
@@ -170,29 +171,27 @@ func TestOneConnectionIsEnough(t *testing.T) {
 	}
 }
 
-func TestImpatientReadsAreNotTrippedByFills(t *testing.T) {
+func TestImpatientLockingReadsLeaveTheTableCached(t *testing.T) {
 	for _, option := range []string{"NOWAIT", "SKIP LOCKED"} {
 		t.Run(option, func(t *testing.T) {
-			f := newFleet(t, parts...)
-			reader, tap := tapped(f.Env, steady())
+			f := newFleet(t)
+			f.cached(item(1))
 			f.wantBypass(f.writer, "locking_read", as(func(db *gorm.DB, to *Item) *gorm.DB {
 				return db.Clauses(clause.Locking{Strength: "UPDATE", Options: option}).Take(to, 1)
 			}))
-			f.same(item(2))(reader.DB)
-			if locks := tap.take("NOWAIT"); locks != nil {
-				t.Errorf("another instance still sent %q", locks)
-			}
-			f.cached(part(1))
+			f.reader.WantHit(f.same(item(1)))
+			f.same(item(2))(f.reader.DB)
+			f.reader.WantHit(f.same(item(2)))
 		})
 	}
 }
 
+// A connection's writes are seen whatever its session, and its reads bypass the cache while that differs.
 func TestSessionChanges(t *testing.T) {
-	for name, statements := range map[string][]string{
-		"temporary table": {"CREATE TEMPORARY TABLE shadow (id INT)"},
-		"time zone":       {"SET time_zone = '+05:00'"},
-		"autocommit":      {"SET autocommit = 0", "SET autocommit = 1"},
-		"lock tables":     {"LOCK TABLES items WRITE"},
+	for name, c := range map[string]struct{ change, undo string }{
+		"time zone":   {"SET time_zone = '+05:00'", "SET time_zone = DEFAULT"},
+		"autocommit":  {"SET autocommit = 0", "SET autocommit = 1"},
+		"lock tables": {"LOCK TABLES items WRITE", "UNLOCK TABLES"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
@@ -200,14 +199,26 @@ func TestSessionChanges(t *testing.T) {
 			must(t, err)
 			pool.SetMaxOpenConns(1)
 			f.cached(item(1))
-			for _, statement := range statements {
-				must(t, f.writer.Exec(statement).Error)
+			before := f.same(item(1))
+			must(t, f.writer.Exec(c.change).Error)
+			if got := f.writer.Observe(before)[0]; got.Source != cacheplugin.Bypass || got.Reason.String() != "session_changed" {
+				t.Errorf("got %v, want a bypass for session_changed", got)
 			}
-			must(t, f.writer.Exec("UPDATE items SET qty = 11 WHERE id = 1").Exec("UNLOCK TABLES").Error)
-			f.wantBypass(f.writer, "session_changed", item(1))
-			f.reader.Warm(f.same(item(1)))
+			must(t, f.writer.Exec("UPDATE items SET qty = 11 WHERE id = 1").Exec(c.undo).Error)
+			f.cached(item(1))
 		})
 	}
+	t.Run("temporary table", func(t *testing.T) {
+		f := newFleet(t)
+		pool, err := f.writer.DB.DB()
+		must(t, err)
+		pool.SetMaxOpenConns(1)
+		must(t, f.writer.Exec("CREATE TEMPORARY TABLE scratch (id INT)").Error)
+		f.changes(exec("UPDATE items SET qty = 11 WHERE id = 1"), item(1))
+		must(t, f.writer.Exec("CREATE TEMPORARY TABLE items (id INT, sku VARCHAR(10), qty INT)").Error)
+		f.wantBypass(f.writer, "session_changed", item(9))
+		f.reader.Warm(f.same(item(1)))
+	})
 	t.Run("harmless", func(t *testing.T) {
 		f := newFleet(t)
 		must(t, f.writer.Exec("SET @a = 1, foreign_key_checks = 1").Error)

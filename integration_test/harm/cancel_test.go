@@ -3,7 +3,9 @@ package harm_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,11 +35,11 @@ func wantHitsAgain(t *testing.T, read func(*gorm.DB), programs ...*program) {
 	}
 }
 
-// busy reports whether the server is running a statement that writes or locks items.
+// busy reports whether the server is running a statement that writes items.
 func (w *world) busy() bool {
 	var running int
 	harness.Must(w.t, w.Plain.Raw(`SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID()
-		AND (info LIKE 'UPDATE items%' OR info LIKE 'CALL%' OR info LIKE '%items%FOR UPDATE')`).Scan(&running).Error)
+		AND (info LIKE 'UPDATE items%' OR info LIKE 'CALL%')`).Scan(&running).Error)
 	return running > 0
 }
 
@@ -143,5 +145,33 @@ func TestCallThatIsNeverSentLeavesTheCacheOn(t *testing.T) {
 			}
 			wantHitsAgain(t, itemIs(t, 1, 0), reader, writer)
 		})
+	}
+}
+
+// lastLine is a log that keeps its last line.
+type lastLine struct{ atomic.Pointer[string] }
+
+func (l *lastLine) Write(line []byte) (int, error) {
+	l.Store(new(string(line)))
+	return len(line), nil
+}
+
+// The announcement is still waiting for Redis when its transaction is rolled back and the cache is closed.
+func TestAnnouncementDoesNotOutliveClose(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, &cacheplugin.Config{}, items...)
+	link := harness.Proxy(t, w.Redis.Addr())
+	var log lastLine
+	client := w.Client(link.Addr())
+	writer := w.Instance(harness.Setup{Cache: cacheplugin.Config{Redis: client, Logger: slog.New(slog.NewTextHandler(&log, nil))}})
+	writer.Warm(itemIs(t, 1, 0))
+	link.Freeze()
+	defer link.Restore()
+	tx := begin(t, writer.DB)
+	harness.Must(t, errors.Join(tx.Exec(increment, 1).Error, tx.Rollback().Error, writer.Cache.Close()))
+	log.Store(nil)
+	harness.Must(t, client.Close())
+	if harness.Eventually(recovery, func() bool { return log.Load() != nil }) {
+		t.Errorf("the cache was still at work after Close: %s", *log.Load())
 	}
 }

@@ -7,7 +7,6 @@ package harm_test
 
 import (
 	"fmt"
-	"reflect"
 	"testing"
 	"time"
 
@@ -203,17 +202,10 @@ func (p *program) heat(limit time.Duration, read func(*gorm.DB)) bool {
 func (p *program) wantChangedSessions(want int) {
 	t := p.world.t
 	t.Helper()
-	if p.instance != nil && !harness.Eventually(time.Second, func() bool { return changedSessions(p.instance.Cache) == want }) {
-		t.Errorf("Health counts %d changed sessions, want %d", changedSessions(p.instance.Cache), want)
+	counted := func() int { return p.instance.Cache.Health().ChangedSessions }
+	if p.instance != nil && !harness.Eventually(time.Second, func() bool { return counted() == want }) {
+		t.Errorf("Health counts %d changed sessions, want %d", counted(), want)
 	}
-}
-
-// changedSessions returns Health's ChangedSessions, or zero if it has no such field.
-func changedSessions(cache *cacheplugin.Cache) int {
-	if field := reflect.ValueOf(cache.Health()).FieldByName("ChangedSessions"); field.IsValid() {
-		return int(field.Int())
-	}
-	return 0
 }
 
 // begin starts a transaction that is rolled back, if it is still open, when the test ends.

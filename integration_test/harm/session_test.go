@@ -139,9 +139,10 @@ func TestChangedSessionLeavesOtherConnectionsTheirHits(t *testing.T) {
 					wordIs(t, 1, change.word)(conn)
 					wordIs(t, 1, "café")(p.DB)
 					fresh(wordIs(t, 3, "café"), p, other)
-					p.wantChangedSessions(1)
+					p.wantChangedSessions(0) // It counts only once it is back in the pool.
 					return nil
 				}))
+				p.wantChangedSessions(1)
 
 				// A connection that has been closed no longer counts.
 				pool, err := p.DB.DB()

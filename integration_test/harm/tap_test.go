@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // These are the parts of MySQL's protocol that the tap knows.
@@ -170,6 +171,8 @@ func (c *sqlConn) Close() error {
 // redisTap sees a cache's requests to Redis, each of which is a command or a pipeline.
 type redisTap struct {
 	requests atomic.Int64
+	// slow holds each request back for a moment, so that work which nobody waits for comes late.
+	slow atomic.Bool
 	// beforeNext, if set, runs once, just before the next request is sent.
 	beforeNext atomic.Pointer[func()]
 }
@@ -189,6 +192,9 @@ type redisConn struct {
 
 func (c *redisConn) Write(request []byte) (int, error) {
 	c.tap.requests.Add(1)
+	if c.tap.slow.Load() {
+		time.Sleep(50 * time.Millisecond)
+	}
 	if spring := c.tap.beforeNext.Swap(nil); spring != nil {
 		(*spring)()
 	}

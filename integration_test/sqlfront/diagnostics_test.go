@@ -42,8 +42,6 @@ func (o ormTx) QueryContext(ctx context.Context, text string, args ...any) (*sql
 // front begins transactions with the cache and without it.
 type front struct {
 	cached, plain func() transaction
-	// seesCommit is set if a write's follow-up query can wait, so that other rows stay cached.
-	seesCommit bool
 }
 
 // eachFront runs a test on a shop of its own for every way to be in a transaction.
@@ -62,7 +60,7 @@ func eachFront(t *testing.T, test func(t *testing.T, env *harness.Env, f front))
 	t.Run("sql", func(t *testing.T) {
 		env := newShop(t)
 		cached, plain := open(env, setup{}), openDB(t, connectorOf(env, nil))
-		test(t, env, front{func() transaction { return bare(t, cached.DB) }, func() transaction { return bare(t, plain) }, true})
+		test(t, env, front{func() transaction { return bare(t, cached.DB) }, func() transaction { return bare(t, plain) }})
 	})
 	for _, name := range []string{"gorm", "prepared", "adopted"} {
 		t.Run(name, func(t *testing.T) {
@@ -82,7 +80,7 @@ func eachFront(t *testing.T, test func(t *testing.T, env *harness.Env, f front))
 				}
 			}
 			s := harness.Setup{Cache: cacheplugin.Config{DeleteDelay: -1}, GORM: gorm.Config{PrepareStmt: name == "prepared"}}
-			test(t, env, front{begin(env.Instance(s).DB), begin(env.Open(s)), name != "adopted"})
+			test(t, env, front{begin(env.Instance(s).DB), begin(env.Open(s))})
 		})
 	}
 }
@@ -107,7 +105,7 @@ func wantFresh(t *testing.T, env *harness.Env, reader instance) {
 	}
 }
 
-// These writes need a follow-up query, leave a warning, and spare product 3.
+// These writes leave a warning and spare product 3. Their rows are not known beforehand.
 const (
 	byCondition = "UPDATE IGNORE products SET price = '7x' WHERE price < 25"
 	deletion    = "DELETE IGNORE FROM products WHERE price < 25 + '0x'"
@@ -140,7 +138,7 @@ func TestQuestionsInATransactionDescribeTheWrite(t *testing.T) {
 				if got != want {
 					t.Errorf("%s; %q\n got: %s\nwant: %s", write, asked, got, want)
 				}
-				if outcome := wantPrice(t, reader, 3, 30); f.seesCommit && !outcome.Hit() {
+				if outcome := wantPrice(t, reader, 3, 30); !outcome.Hit() {
 					t.Errorf("%s; %q: another row was dropped: %v", write, asked, outcome)
 				}
 				wantFresh(t, env, reader)
@@ -179,7 +177,7 @@ func TestFoundRowsOutlastsARollbackToASavepoint(t *testing.T) {
 	})
 }
 
-func TestQuestionsThatLeaveNoRoomForAFollowUp(t *testing.T) {
+func TestStatementsThatDependOnTheOneBefore(t *testing.T) {
 	const third = "SELECT price FROM products WHERE id = 3"
 	eachFront(t, func(t *testing.T, env *harness.Env, f front) {
 		reader := open(env, setup{})
@@ -212,54 +210,51 @@ func TestQuestionsThatLeaveNoRoomForAFollowUp(t *testing.T) {
 	})
 }
 
-func TestWhatComesBetweenAWriteAndItsFollowUp(t *testing.T) {
+func TestWhatComesBetweenAWriteAndItsCommit(t *testing.T) {
 	eachFront(t, func(t *testing.T, env *harness.Env, f front) {
 		reader, ctx := open(env, setup{}), t.Context()
-		for name, c := range map[string]struct {
-			script func(tx transaction)
-			spares bool
-		}{
-			"another write": {func(tx transaction) {
+		for name, script := range map[string]func(tx transaction){
+			"another write": func(tx transaction) {
 				exec(t, tx, upsert)
 				exec(t, tx, "UPDATE products SET price = 21 WHERE price = 20")
 				exec(t, tx, batch)
-			}, true},
-			"a rollback to a savepoint": {func(tx transaction) {
+			},
+			"a rollback to a savepoint": func(tx transaction) {
 				exec(t, tx, "SAVEPOINT s")
 				exec(t, tx, byCondition)
 				exec(t, tx, "ROLLBACK TO s")
-			}, true},
-			"the end of the write's context": {func(tx transaction) {
+			},
+			"the end of the write's context": func(tx transaction) {
 				ctx, cancel := context.WithCancel(ctx)
 				defer cancel()
 				_, err := tx.ExecContext(ctx, byCondition)
 				must(t, err)
-			}, true},
-			"reuse of an argument": {func(tx transaction) {
+			},
+			"reuse of an argument": func(tx transaction) {
 				sku := []byte("a")
 				exec(t, tx, "INSERT INTO products VALUES (9, ?, 1) ON DUPLICATE KEY UPDATE price = 7", sku)
 				sku[0] = 'x'
-			}, true},
-			"rows that are left open": {func(tx transaction) {
+			},
+			"rows that are left open": func(tx transaction) {
 				exec(t, tx, byCondition)
 				_, err := tx.QueryContext(ctx, "SELECT ROW_COUNT()") // the commit closes them
 				must(t, err)
-			}, false},
-			"a statement prepared by hand": {func(tx transaction) {
+			},
+			"a statement prepared by hand": func(tx transaction) {
 				stmt, err := tx.PrepareContext(ctx, "DO LAST_INSERT_ID(40)")
 				must(t, err)
 				defer stmt.Close()
 				query(ctx, tx, batch)
 				_, err = stmt.ExecContext(ctx)
 				must(t, err)
-			}, false},
+			},
 		} {
 			t.Log(name)
 			restock(t, reader)
 			tx := f.cached()
-			c.script(tx)
+			script(tx)
 			must(t, tx.Commit())
-			if outcome := wantPrice(t, reader, 3, 30); c.spares && f.seesCommit && !outcome.Hit() {
+			if outcome := wantPrice(t, reader, 3, 30); !outcome.Hit() {
 				t.Errorf("%s: another row was dropped: %v", name, outcome)
 			}
 			wantFresh(t, env, reader)
@@ -276,23 +271,4 @@ func TestACommitAfterARollbackFails(t *testing.T) {
 			t.Fatalf("got %v, want sql.ErrTxDone", err)
 		}
 	})
-}
-
-// The write touches a row that its locking read did not find, which only its count reveals.
-func TestAPingDoesNotHideTheCountOfAWrite(t *testing.T) {
-	env, ctx := shop(t), t.Context()
-	var spy spy
-	db := open(env, setup{wrap: spy.wrap})
-	wantCached(t, db, 3, 30)
-	conn, err := db.Conn(ctx)
-	must(t, err)
-	defer conn.Close()
-	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-	must(t, err)
-	defer func() { _ = tx.Rollback() }()
-	spy.once("FOR UPDATE", func() error { return env.Plain.Exec(updatePrice, 0, 3).Error })
-	query(ctx, tx, "UPDATE products SET price = 7 WHERE price < 5")
-	must(t, conn.PingContext(ctx))
-	must(t, tx.Commit())
-	wantPrice(t, db, 3, 7)
 }

@@ -39,11 +39,18 @@ func TestAHitSendsNothingAndTheRestIsSentAndCountedOnce(t *testing.T) {
 		})
 		wantSent("SUM", 1)
 		exec(t, db, "UPDATE products SET price = price + ? WHERE id = ?", 1, 1)
-		wantSent("START TRANSACTION", 1)
+		wantSent("UPDATE products", 1)
 		if got := db.cache.Stats()["products"].Invalidations; got != 1 {
 			t.Fatalf("%d invalidations for one write", got)
 		}
 		wantCached(t, db, 1, 11)
+
+		// Only a write whose rows are not known beforehand is wrapped in a transaction.
+		exec(t, db, updatePrice, 12, 1)
+		wantSent("START TRANSACTION", 0)
+		exec(t, db, updateCheap, 13, 15)
+		wantSent("START TRANSACTION", 1)
+		wantCached(t, db, 1, 13)
 	})
 }
 
@@ -96,14 +103,14 @@ func TestAConnectionThatDiedInThePoolIsReplaced(t *testing.T) {
 	}
 }
 
-func TestAWriteIsRetriedOnlyIfItCannotHaveBeenCommitted(t *testing.T) {
+func TestAWrappedWriteIsRetriedOnlyIfItCannotHaveBeenCommitted(t *testing.T) {
 	for failing, wantErr := range map[string]error{"START TRANSACTION": nil, "UPDATE products": nil, "COMMIT": mysql.ErrInvalidConn} {
 		t.Run(failing, func(t *testing.T) {
 			var spy spy
 			db := open(shop(t), setup{dsn: interpolating, wrap: spy.wrap})
 			wantCached(t, db, 1, 10)
 			spy.once(failing, func() error { return driver.ErrBadConn })
-			if _, err := db.Exec("UPDATE products SET price = price + 1 WHERE id = ?", 1); !errors.Is(err, wantErr) {
+			if _, err := db.Exec("UPDATE products SET price = price + 1 WHERE price < ?", 15); !errors.Is(err, wantErr) {
 				t.Fatalf("got %v, want %v", err, wantErr)
 			}
 			wantCached(t, db, 1, 11)

@@ -22,6 +22,7 @@ var must = harness.Must
 const (
 	selectPrice = "SELECT price FROM products WHERE id = ?"
 	updatePrice = "UPDATE products SET price = ? WHERE id = ?"
+	updateCheap = "UPDATE products SET price = ? WHERE price < ?"
 	// absent is the price of a product that does not exist.
 	absent = -1
 )

@@ -129,7 +129,7 @@ func TestAPausedFillStoresNothingOld(t *testing.T) {
 		writer, reader := open(env, setup{}), open(env, setup{dsn: interpolating, wrap: spy.wrap})
 		wantCached(t, reader, 2, 20)
 		paused, resume := make(chan struct{}), make(chan struct{})
-		spy.once("NOWAIT", func() error {
+		spy.once("FORCE INDEX (PRIMARY)", func() error {
 			close(paused)
 			<-resume
 			return nil
@@ -149,7 +149,7 @@ func TestAPausedFillStoresNothingOld(t *testing.T) {
 	}
 }
 
-func TestAFillBetweenInvalidationAndCommitStoresNothing(t *testing.T) {
+func TestAFillBetweenAnnouncementAndCommitStoresNothing(t *testing.T) {
 	env := shop(t)
 	client, reader := env.Client(env.Redis.Addr()), open(env, setup{cache: cacheplugin.Config{DisableLocal: true}})
 	var hook afterScript
@@ -163,6 +163,9 @@ func TestAFillBetweenInvalidationAndCommitStoresNothing(t *testing.T) {
 		between = reader.QueryRowContext(ctx, selectPrice, 1).Scan(new(int))
 	}))
 	exec(t, writer, updatePrice, 11, 1)
+	if hook.action.Load() != nil {
+		t.Fatal("the write was not announced")
+	}
 	if must(t, between); outcome.Reason.String() != "row_busy" {
 		t.Fatalf("the read in between: %v", outcome)
 	}
@@ -178,7 +181,7 @@ func TestContexts(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	spy.once("UPDATE products", func() error { cancel(); return nil })
-	if _, err := db.ExecContext(ctx, updatePrice, 11, 1); !errors.Is(err, context.Canceled) {
+	if _, err := db.ExecContext(ctx, updateCheap, 11, 15); !errors.Is(err, context.Canceled) {
 		t.Fatalf("a write cancelled before its commit: %v", err)
 	}
 	if err := db.QueryRowContext(ctx, selectPrice, 1).Err(); !errors.Is(err, context.Canceled) {
@@ -186,16 +189,26 @@ func TestContexts(t *testing.T) {
 	}
 	wantRow(t, db.QueryRow("SELECT price + 0 FROM products WHERE id = 1"), 10) // not in a leftover transaction
 
-	locker := env.Plain.Begin()
-	must(t, locker.Exec(selectPrice+" FOR UPDATE", 1).Error)
-	ctx, cancel = context.WithTimeout(t.Context(), 100*time.Millisecond)
-	defer cancel()
-	if _, err := db.ExecContext(ctx, updatePrice, 12, 1); !errors.Is(err, context.DeadlineExceeded) {
-		t.Fatalf("a write that waits for a lock: %v", err)
+	abandon := func(text string, args ...any) {
+		locker := env.Plain.Begin()
+		must(t, locker.Exec(selectPrice+" FOR UPDATE", 1).Error)
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		if _, err := db.ExecContext(ctx, text, args...); !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("a write that waits for a lock: %v", err)
+		}
+		wantPrice(t, db, 1, 10)
+		must(t, locker.Commit().Error)
 	}
-	must(t, locker.Commit().Error)
+	abandon(updateCheap, 12, 15)
 	wantRow(t, db.QueryRow(selectPrice+" FOR UPDATE", 1), 10) // queues behind the abandoned write
 	wantCached(t, db, 1, 10)
+
+	// A write by key has no transaction around it, so the server may still commit it, as without the cache.
+	abandon(updatePrice, 12, 1)
+	var stored int
+	must(t, db.QueryRow(selectPrice+" FOR UPDATE", 1).Scan(&stored))
+	wantCached(t, db, 1, stored)
 }
 
 func TestQueriesGoOnWithoutRedis(t *testing.T) {

@@ -114,12 +114,12 @@ func (c spyConn) QueryContext(ctx context.Context, text string, args []driver.Na
 	return rows, c.spy.note(text, err)
 }
 
-// afterScript is a Redis hook that calls its action once, when a script on the products has succeeded.
+// afterScript is a Redis hook that calls its action once, when a script on product 1 has succeeded.
 type afterScript struct{ action atomic.Pointer[func()] }
 
 func (h *afterScript) saw(commands ...redis.Cmder) {
 	for _, command := range commands {
-		if strings.HasPrefix(command.Name(), "eval") && command.Err() == nil && strings.Contains(command.String(), ":products") {
+		if strings.HasPrefix(command.Name(), "eval") && command.Err() == nil && strings.Contains(command.String(), "products:1") {
 			if action := h.action.Swap(nil); action != nil {
 				(*action)()
 			}
