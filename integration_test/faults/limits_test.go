@@ -81,6 +81,7 @@ func TestLargeRows(t *testing.T) {
 	} {
 		id := int64(2 + i)
 		harness.Must(t, n.Create(&remote.Item{ID: id, Body: c.body}).Error)
+		w.awaitClear(id)
 		read := func(db *gorm.DB) {
 			var item remote.Item
 			harness.Must(t, db.First(&item, id).Error)

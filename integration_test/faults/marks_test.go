@@ -58,7 +58,6 @@ func (n node) keepReading(while time.Duration, id, number int64) (hits int) {
 
 func TestWriteWithoutRedisWaitsForALockLongerThanTheBypass(t *testing.T) {
 	t.Parallel()
-	const blocked = 4 * lease // A bypass that is not extended lasts two and a half.
 	update := func(db *gorm.DB) error { return db.Exec("UPDATE items SET n = 1 WHERE id = 1").Error }
 	for _, c := range []struct {
 		name  string
@@ -91,8 +90,11 @@ func TestWriteWithoutRedisWaitsForALockLongerThanTheBypass(t *testing.T) {
 				time.Sleep(20 * time.Millisecond)
 				return waiting == 1 && !reader.Cache.Health().Trusted
 			})
+			// A bypass lasts two and a half leases. While Redis is away, it is extended for ten after any write.
+			blocked := 14 * lease
 			if c.redisReturns {
 				link.Restore()
+				blocked = 4 * lease
 			}
 			if hits := reader.keepReading(blocked, 1, 0); c.sentUnderBypass {
 				equal(t, "hits while the write could land", hits, 0)
@@ -148,6 +150,7 @@ func TestFlushBetweenAnnouncementAndCommit(t *testing.T) {
 		cutOff bool
 	}{
 		{"the commit follows at once", lease / 10, false, false},
+		{"the commit follows at once without Redis", lease / 3, false, true},
 		{"the transaction stays open", 2 * lease, false, false},
 		{"the transaction stays open without Redis", 2 * lease, false, true},
 		{"the commit is on its way", 2 * lease, true, false},
@@ -173,7 +176,7 @@ func TestFlushBetweenAnnouncementAndCommit(t *testing.T) {
 					link.Cut()
 				}
 				equal(t, "the flush's error", w.admin.FlushAll(t.Context()).Err(), nil)
-				if reader.keepReading(c.wait, 1, 0); c.cutOff {
+				if reader.keepReading(c.wait, 1, 0); c.cutOff && c.wait > lease {
 					reader.warm(1, 0) // The writer has an entry to get rid of.
 				}
 			}

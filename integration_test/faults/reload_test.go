@@ -97,6 +97,7 @@ func TestHotRowThatIsDeletedCostsOneQuery(t *testing.T) {
 	n := w.node(config{DeleteDelay: -1, Defaults: policy{AbsentTTL: time.Minute, FillWait: patience}})
 	n.heat(0)
 	harness.Must(t, n.Delete(&remote.Item{}, 1).Error)
+	w.awaitClear(1)
 	before := w.lookups.Load()
 	together(32, func(int) {
 		for range 20 {

@@ -174,7 +174,7 @@ func (w *world) keys(pattern string) []string {
 // The registries of the namespace: see internal/cache/lua/registry.lua.
 const (
 	marks   = "|marks"
-	holders = "|holders"
+	holders = "|copies"
 )
 
 // registry returns a registry's key, which is empty if Redis has none.
@@ -203,6 +203,12 @@ func (w *world) listed(name string, id int64) (lapses []time.Time) {
 func (w *world) awaitMark(id int64) {
 	w.t.Helper()
 	eventually(w.t, "the item was marked", func() bool { return w.listed(marks, id) != nil })
+}
+
+// awaitClear returns once an item can be filled again, which a write does not wait for.
+func (w *world) awaitClear(id int64) {
+	w.t.Helper()
+	eventually(w.t, "the mark was cleared", func() bool { return w.listed(marks, id) == nil })
 }
 
 // epoch changes whenever the whole cache is given up.
