@@ -136,12 +136,13 @@ func (c *clearer) clear(ctx context.Context, batches []batch) error {
 func (c *clearer) awaitVisible(ctx context.Context) error {
 	barrier := session.Barrier{Conn: bounded{c.pool.Own.Background}, MariaDB: c.pool.Schema.Last().MariaDB}
 	state, hasState := c.pool.Cache.StateTable.(*statetable.Table)
-	for began, pause := time.Now(), firstPoll; ; pause = min(2*pause, lastPoll) {
+	touchAt := time.Now().Add(busyTime)
+	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
 		if passed, err := barrier.Passed(ctx); passed || err != nil {
 			return err
 		}
-		if hasState && time.Since(began) > busyTime {
-			hasState = false // One try is enough: if it has to wait, so has the barrier.
+		if hasState && time.Now().After(touchAt) {
+			touchAt = time.Now().Add(silence) // If commits have stalled, more of ours would only pile up.
 			if ordered, _ := barrier.Ordered(ctx); ordered && state.Touch(ctx) == nil {
 				return nil
 			}

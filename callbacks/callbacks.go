@@ -52,6 +52,9 @@ func (f *Front) Install(db *gorm.DB, lazily bool) error {
 	if err == nil {
 		err = open(connector.Attachment) // The pool may have been adopted earlier, and lazily.
 	}
+	if err == nil && !lazily {
+		connector.Source.Store(true)
+	}
 	// A dbresolver that came first has its pools already.
 	if resolver, ok := db.Plugins["gorm:db_resolver"].(resolver); ok && err == nil && !lazily {
 		err = resolver.Call(func(conn gorm.ConnPool) (err error) {
@@ -98,7 +101,7 @@ func (f *Front) register(db *gorm.DB) error {
 	wrap(chains.Create(), "gorm:create", f.watching)
 	wrap(chains.Update(), "gorm:update", f.watching)
 	wrap(chains.Delete(), "gorm:delete", f.watching)
-	wrap(chains.Raw(), "gorm:raw", f.watching)
+	wrap(chains.Raw(), "gorm:raw", f.reading)
 	wrap(chains.Row(), "gorm:row", f.reading)
 	wrap(chains.Query(), "gorm:query", func(next func(*gorm.DB)) func(*gorm.DB) {
 		if reflect.ValueOf(next).Pointer() == reflect.ValueOf(stock.Query).Pointer() {
@@ -119,7 +122,7 @@ func (f *Front) watching(next func(*gorm.DB)) func(*gorm.DB) {
 	}
 }
 
-// reading makes a callback send its query through a route.
+// reading makes a callback send its statement through a route.
 func (f *Front) reading(next func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		if db.Error == nil && !db.DryRun {

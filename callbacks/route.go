@@ -36,7 +36,7 @@ type route struct {
 // routeOf returns the route of a statement.
 func (f *Front) routeOf(db *gorm.DB) route {
 	r := f.route(db.Statement.ConnPool)
-	if r.place == onPool && (r.own == nil || r.own.Attachment.Opened() == nil) { // It may be a replica.
+	if r.place == onPool && (r.own == nil || !r.own.Source.Load()) { // It may be a replica.
 		if source := resolvedSource(db); source != nil {
 			r.source = source
 			r.cached, _ = f.connectors.Load(source)
@@ -97,14 +97,16 @@ func (f *Front) watch(conn gorm.ConnPool) error {
 		return nil
 	}
 	connector, err := f.adopt(db, nil)
+	if err == nil {
+		switch inner, _ := unprepared(conn); inner := inner.(type) {
+		case *sql.Tx:
+			err = sqlcache.Watch(connector, inner)
+		case *sql.Conn:
+			err = sqlcache.Watch(connector, inner)
+		}
+	}
 	if err != nil {
 		return fmt.Errorf("cacheplugin: %w", err)
-	}
-	switch inner, _ := unprepared(conn); inner := inner.(type) {
-	case *sql.Tx:
-		sqlcache.Watch(connector, inner)
-	case *sql.Conn:
-		sqlcache.Watch(connector, inner)
 	}
 	return nil
 }

@@ -45,8 +45,10 @@ func (r *route) answer(ctx context.Context, text *engine.Text, args []any, dest 
 
 // offer returns a context with which the driver front deals with the query.
 func (r *route) offer(ctx context.Context) context.Context {
-	// A replica has no cache of its own to ask.
-	return sqlcache.Offer(ctx, r.front.engine, r.place == bound || r.own != r.cached)
+	if r.cached != nil && r.cached != r.own {
+		return sqlcache.OfferOnReplica(ctx, r.cached)
+	}
+	return sqlcache.Offer(ctx, r.front.engine, r.place == bound)
 }
 
 func (r *route) rows(a answer, args []any) (*sql.Rows, error) {
@@ -86,6 +88,14 @@ func (r *route) QueryRowContext(ctx context.Context, query string, args ...any) 
 	default:
 		return r.ConnPool.QueryRowContext(answer.ctx, query, args...)
 	}
+}
+
+// ExecContext implements gorm.ConnPool. dbresolver sends a SELECT to a replica whichever way it is run.
+func (r *route) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if err := r.front.watch(r.ConnPool); err != nil {
+		return nil, err
+	}
+	return r.ConnPool.ExecContext(r.offer(ctx), query, args...)
 }
 
 // GetDBConn implements gorm.GetDBConnector.

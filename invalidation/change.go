@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"slices"
+	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
@@ -45,7 +46,7 @@ func (p *planner) change() afterRun {
 	case byKey:
 		p.Changed(table.Name, ids...)
 		return p.searchChildren(ids, cascades)
-	case len(p.args.Values) < s.Params, p.standing(table) && !reaches(cascades):
+	case len(p.args.Values) < s.Params, !p.worthSearching(), p.standing(table) && !reaches(cascades):
 		p.Retire(table.Name)
 		p.RetireReach(cascades)
 		return nil
@@ -91,7 +92,11 @@ func (p *planner) searchRows(cascades catalog.Reach) afterRun {
 			return nil
 		}
 		return func(ctx context.Context, found *Set) {
+			began := time.Now()
 			ids, rows := p.find(ctx, table, source.Text, args)
+			if source.Partial && time.Since(began) > slowSearch(result.took) {
+				p.statement.SlowUntil.Store(began.Add(slowPause).Unix())
+			}
 			// Too few rows mean that the condition was not repeatable after all, or that a replica answered.
 			if rows < 0 || seesAll && int64(rows) < affected {
 				found.Merge(p.worst)

@@ -161,8 +161,6 @@ func isRead(s *statement.Statement) bool {
 	return s.Kind == statement.Harmless || s.Kind == statement.Lookup
 }
 
-func isUnknown(s *statement.Statement) bool { return s.Kind == statement.Unknown }
-
 func isSingleTableWrite(s *statement.Statement) bool {
 	return s.Kind == statement.Insert || s.Kind == statement.Update || s.Kind == statement.Delete
 }

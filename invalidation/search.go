@@ -8,6 +8,7 @@ import (
 	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/mysql/keyquery"
 	"github.com/cacheplugin/cacheplugin/internal/mysql/rowkey"
+	"github.com/cacheplugin/cacheplugin/internal/mysql/statement"
 )
 
 // A search asks another connection, after a statement and before its commit, which rows it has changed. The
@@ -22,9 +23,30 @@ const maxFound = 1000
 // be far slower than the statement: it queues behind an ALTER that is waiting for this very transaction.
 func searchTime(statement time.Duration) time.Duration { return 250*time.Millisecond + 2*statement }
 
+// A statement whose search was slowSearch for want of a condition retires its table for slowPause.
+func slowSearch(statement time.Duration) time.Duration { return 20*time.Millisecond + 4*statement }
+
+const slowPause = 30 * time.Second
+
+// worthSearching is false if the search could scan a table that the write does not, while the write holds its locks.
+func (p *planner) worthSearching() bool {
+	s := p.statement
+	if !s.Source.Partial {
+		return true
+	}
+	return time.Now().Unix() >= s.SlowUntil.Load() && slices.ContainsFunc(s.Where, func(c statement.Condition) bool {
+		column := p.table.Column(c.Columns[0])
+		leads := func(index catalog.Index) bool { return index.Columns[0] == column }
+		narrows := c.Operator != statement.NotIn && c.Operator != statement.IsNotNull
+		return narrows && column != nil && (p.table.Key[0] == column || slices.ContainsFunc(p.table.Indexes, leads))
+	})
+}
+
 // find returns the IDs of some rows, and how many rows there are, which is -1 if they could not all be had.
 func (p *planner) find(ctx context.Context, table *catalog.Table, from string, args []any) (ids []rowkey.ID, rows int) {
-	set, err := p.invalidator.Pools.Search.Query(ctx, keyquery.Keys(table, from, maxFound+1), args, p.prepared && len(args) > 0)
+	deadline, _ := ctx.Deadline()
+	text := keyquery.Within(time.Until(deadline), p.schema.MariaDB, keyquery.Keys(table, from, maxFound+1))
+	set, err := p.invalidator.Pools.Search.Query(ctx, text, args, p.prepared && len(args) > 0)
 	if err != nil || len(set.Rows) > maxFound {
 		return nil, -1
 	}

@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/mysql/errcode"
 	"github.com/cacheplugin/cacheplugin/internal/mysql/session"
@@ -17,6 +18,8 @@ import (
 type Conn interface {
 	rowset.Querier
 	Exec(ctx context.Context, text string) error
+	// SendsText is false for a driver that prepares every statement, which START TRANSACTION cannot be.
+	SendsText() bool
 	// Unused reports whether the application has sent nothing since it took the connection from the pool,
 	// so that a query of ours cannot change what FOUND_ROWS() and its like tell it.
 	Unused() bool
@@ -43,6 +46,8 @@ type Result struct {
 	// Result is nil for a write that was sent as a query, which has Returned instead.
 	sql.Result
 	Returned *rowset.Set
+
+	took time.Duration
 }
 
 // Session follows one connection, on which there is one call at a time.
@@ -60,9 +65,12 @@ type Session struct {
 // NewSession returns the Session of a connection that has just been opened.
 func NewSession(conn Conn) *Session { return &Session{conn: conn} }
 
-// Inherit says that the connection was in use before the Session, so that nothing is known of its state.
-func (s *Session) Inherit(inTransaction bool) {
+// Inherit says that the connection was in use before the Session. Nothing is known of its state, or of what
+// it has written and will commit.
+func (s *Session) Inherit(v *Invalidator, inTransaction bool) {
 	s.state = sessionState{begun: inTransaction, unsure: true, spoiled: true}
+	s.join(v)
+	s.open().pending.RetireAll()
 }
 
 // Execute runs a call and invalidates what it touches. It returns the call's own error, or else one that
@@ -70,8 +78,7 @@ func (s *Session) Inherit(inTransaction bool) {
 func (s *Session) Execute(ctx context.Context, v *Invalidator, call Call) error {
 	s.join(v)
 	commits := slices.ContainsFunc(call.Statements, mayCommit)
-	// What a procedure leaves for FOUND_ROWS() is its own affair, and it is the likeliest to be interrupted.
-	if err := s.identify(ctx, s.conn.Unused() || slices.ContainsFunc(call.Statements, isUnknown)); err != nil {
+	if err := s.identify(ctx, s.conn.Unused()); err != nil {
 		return err
 	}
 	switch {
@@ -105,6 +112,12 @@ func (s *Session) identify(ctx context.Context, mayAsk bool) (err error) {
 	return err
 }
 
+// BeforeStatement must precede each statement. The first on a pinned connection is the last chance to ask for
+// its identity.
+func (s *Session) BeforeStatement(ctx context.Context) error {
+	return s.identify(ctx, !s.identified && s.conn.Unused() && s.conn.Pinned())
+}
+
 func (s *Session) open() *transaction {
 	if s.tx == nil {
 		s.tx = s.invalidator.begin()
@@ -129,7 +142,9 @@ func (s *Session) branch() *transaction {
 
 // autocommit runs writes that are certain to commit as they end.
 func (s *Session) autocommit(ctx context.Context, call Call) error {
-	mayWrap := func() bool { return len(call.Statements) == 1 && s.state.asOpened() && !s.conn.Pinned() }
+	mayWrap := func() bool {
+		return len(call.Statements) == 1 && s.state.asOpened() && s.conn.SendsText() && !s.conn.Pinned()
+	}
 	plan := s.plan(ctx, call, mayBeWrapped)
 	if plan.afterRun != nil {
 		if mayWrap() {
@@ -183,7 +198,9 @@ func (s *Session) wrap(ctx context.Context, tx *transaction, call Call, plan pla
 func (s *Session) mayCommit(ctx context.Context, call Call, commits bool) error {
 	own := s.plan(ctx, call, unwrapped).effects
 	tx := s.invalidator.begin()
-	if commits && s.tx != nil {
+	rollsBack := len(call.Statements) == 1 && call.Statements[0].Effect == statement.RollsBack
+	commitsEarlier := commits && !rollsBack && s.tx != nil
+	if commitsEarlier {
 		tx = s.branch()
 	}
 	tx.pending.merge(own)
@@ -193,12 +210,16 @@ func (s *Session) mayCommit(ctx context.Context, call Call, commits bool) error 
 		return run(ctx, call)
 	}, s.lost)
 	if !sent {
+		// The application takes its transaction, or its locks, to have ended. Somebody else must not commit it.
+		if commitsEarlier && ctx.Err() == nil {
+			s.conn.Abandon()
+		}
 		return err
 	}
 	s.state.note(s.invalidator.Schema.Last().Catalog, call.Statements, err)
 	switch only := call.Statements[0]; {
 	case len(call.Statements) > 1:
-	case only.Effect == statement.Ends && err == nil:
+	case (only.Effect == statement.Commits || rollsBack) && err == nil:
 		s.forget()
 		return nil
 	case only.Kind == statement.Schema:

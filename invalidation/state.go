@@ -101,18 +101,18 @@ func (s *Session) Release() {
 	if v == nil {
 		return
 	}
-	settings := &v.Schema.Last().Settings
+	schema := v.Schema.Last()
 	if state.unchecked {
 		ctx, cancel := context.WithTimeout(context.Background(), checkTime)
 		defer cancel()
 		open := session.InTransaction(func(text string) error { return s.conn.Exec(ctx, text) })
-		if found, err := session.ReadState(ctx, s.conn); err == nil {
+		if found, err := session.ReadState(ctx, s.conn, schema.MariaDB); err == nil {
 			state.unchecked, state.unsure = false, open
-			state.differs, state.manualCommit = found.Signature != settings.Signature, found.ManualCommit
+			state.differs, state.manualCommit = found.Signature != schema.Settings.Signature, found.ManualCommit
 		}
 		if state.certain() {
 			s.forget()
 		}
 	}
-	state.count(v, s.Obstacle() != stats.None && settings.Odd == "")
+	state.count(v, s.Obstacle() != stats.None && schema.Settings.Odd == "")
 }

@@ -56,7 +56,7 @@ func (tx *transaction) run(ctx context.Context, call Call, plan plan) error {
 	// A statement that fails is rolled back, or else loses its connection and so its transaction.
 	began := time.Now()
 	result, err := call.Run(ctx)
-	took := time.Since(began)
+	result.took = time.Since(began)
 	if err != nil || plan.afterRun == nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (tx *transaction) run(ctx context.Context, call Call, plan plan) error {
 	tx.add(&known)
 	if search != nil {
 		tx.searches.Go(func() {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), searchTime(took))
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), searchTime(result.took))
 			defer cancel()
 			var found effects
 			search(ctx, &found.Set)

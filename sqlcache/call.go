@@ -18,11 +18,12 @@ type call struct {
 }
 
 func (c *conn) call(text *engine.Text, prepared *stmt, args []driver.NamedValue) call {
+	c.pinnedStmt = prepared != nil && prepared.pinned
 	return call{conn: c, text: text, stmt: prepared, args: args, unconverted: c.inner == nil}
 }
 
 func (c call) exec(ctx context.Context) (driver.Result, error) {
-	writes, err := c.conn.session.Writes(ctx, c.text)
+	writes, err := c.writes(ctx)
 	if err == nil {
 		err = c.ready(ctx)
 	}
@@ -39,7 +40,7 @@ func (c call) exec(ctx context.Context) (driver.Result, error) {
 
 func (c call) query(ctx context.Context) (driver.Rows, error) {
 	conn := c.conn
-	writes, err := conn.session.Writes(ctx, c.text)
+	writes, err := c.writes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -70,10 +71,20 @@ func (c call) query(ctx context.Context) (driver.Rows, error) {
 	return result, err
 }
 
+func (c call) writes(ctx context.Context) (bool, error) {
+	if c.text.Plain {
+		return false, nil
+	}
+	return c.conn.session.Writes(ctx, c.text, c.conn.front.sourceOf(ctx))
+}
+
 // ready must come before the call is sent.
 func (c *call) ready(ctx context.Context) (err error) {
 	if err = c.conn.ready(ctx); err == nil && c.stmt != nil {
 		err = c.stmt.ready(ctx)
+	}
+	if err == nil {
+		err = c.conn.session.BeforeStatement(ctx)
 	}
 	if err == nil && c.unconverted {
 		c.args, err = c.conn.convert(c.args)

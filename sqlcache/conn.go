@@ -16,7 +16,7 @@ const pingTime = time.Second
 type conn struct {
 	link
 	front   *Connector
-	session engine.Session
+	session *engine.Session
 	// used is set from the application's first statement until the next checkout.
 	used bool
 	// inTransaction is set during a transaction of database/sql's.
@@ -45,6 +45,12 @@ func (c *conn) Exec(ctx context.Context, text string) error {
 		_, err = c.exec(ctx, text, nil)
 	}
 	return err
+}
+
+// SendsText implements engine.Conn.
+func (c *conn) SendsText() bool {
+	_, direct := c.inner.(driver.ExecerContext)
+	return direct
 }
 
 // Alive implements engine.Conn.

@@ -18,7 +18,10 @@ import (
 // Connector is a driver.Connector with the cache in front of it.
 type Connector struct {
 	Attachment *engine.Attachment
-	inner      driver.Connector
+	// Source is set for a pool that the application has installed the cache in, as opposed to one of dbresolver's.
+	Source atomic.Bool
+
+	inner driver.Connector
 	// adopted is set if the pool was opened without the cache, by a program that reads through GORM. It
 	// then answers only the lookups that GORM offers it, and dials as the driver does.
 	adopted bool

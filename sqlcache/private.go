@@ -126,7 +126,11 @@ func Adopt(e *engine.Engine, db *sql.DB, check func(*engine.Attachment) error) (
 		if c.Attachment.Engine == e {
 			return c, nil
 		}
-		bare = c.inner // Another cache watches this pool too, and has no business with our own queries.
+		// Another cache has no business with our own queries. If it has been closed, this one does its work.
+		if other := c.Attachment.Engine; bare == inner && c.adopted && other.Closed() && other.Prefix == e.Prefix {
+			inner = c.inner
+		}
+		bare = c.inner
 	}
 	c := &Connector{Attachment: e.Attach(bare), inner: inner, adopted: true}
 	if check != nil {
@@ -139,22 +143,6 @@ func Adopt(e *engine.Engine, db *sql.DB, check func(*engine.Attachment) error) (
 		return nil, errors.Join(err, c.Attachment.Detach())
 	}
 	return c, nil
-}
-
-// wrapped returns the Connector of a pool that was opened over one, if asking for a connection can tell.
-func wrapped(e *engine.Engine, db *sql.DB) (found *Connector) {
-	ctx, cancel := context.WithTimeout(context.Background(), returnTime)
-	defer cancel()
-	if pinned, err := db.Conn(ctx); err == nil {
-		defer pinned.Close()
-		_ = pinned.Raw(func(inner any) error { // The function returns no error.
-			if conn, ok := inner.(*conn); ok && conn.front.Attachment.Engine == e {
-				found = conn.front
-			}
-			return nil
-		})
-	}
-	return found
 }
 
 // install swaps the connector at a moment when no dial can be reading it, and has the older connections closed.
@@ -254,32 +242,39 @@ func PoolOf[T Checkout](owner *T) *sql.DB {
 
 // Watch puts the cache into a transaction or a connection that is older than the Connector. Only a goroutine
 // that is using it may call this, since database/sql reads those fields without a lock.
-func Watch[T Checkout](c *Connector, owner *T) {
+func Watch[T Checkout](c *Connector, owner *T) error {
 	if c.older.Load() == 0 {
-		return
+		return nil
 	}
 	out, _ := checkoutOf(owner) // Adopt has checked the fields.
 	out.open.RLock()
 	defer out.open.RUnlock()
 	if out.done.Load() {
-		return
+		return nil
 	}
 	pooled, _ := pooledConnAt(out.conn)
 	pooled.mu.Lock()
 	defer pooled.mu.Unlock()
-	watched, ok := (*pooled.inner).(*conn)
-	if !ok || watched.front != c {
+	watched, connWatched := (*pooled.inner).(*conn)
+	if connWatched = connWatched && watched.front == c; !connWatched {
 		watched = c.newConn()
 		watched.inner, watched.used = *pooled.inner, true
-		watched.session.Inherit(false)
-		*pooled.inner = watched
 	}
-	if out.tx == nil {
-		return
+	txWatched := true
+	if out.tx != nil {
+		tx, ok := (*out.tx).(*transaction)
+		txWatched = ok && tx.conn == watched
 	}
-	if tx, ok := (*out.tx).(*transaction); !ok || tx.conn != watched {
+	if connWatched && txWatched {
+		return nil
+	}
+	if err := watched.session.Inherit(context.Background(), out.tx != nil); err != nil {
+		return err
+	}
+	*pooled.inner = watched
+	if out.tx != nil {
 		watched.inTransaction = true
-		watched.session.Inherit(true)
 		*out.tx = &transaction{conn: watched, ctx: context.Background(), inner: *out.tx}
 	}
+	return nil
 }

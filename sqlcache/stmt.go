@@ -29,6 +29,7 @@ func (s *stmt) ready(ctx context.Context) error {
 	if err == nil {
 		s.inner, s.dial = inner, s.conn.dials
 	}
+	s.conn.session.Failed(err)
 	return err
 }
 

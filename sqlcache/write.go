@@ -39,7 +39,6 @@ func (c call) writeAsQuery(ctx context.Context) (driver.Rows, error) {
 }
 
 func (c call) execute(ctx context.Context, send func(context.Context) (engine.WriteResult, error)) (result engine.WriteResult, err error) {
-	c.conn.pinnedStmt = c.stmt != nil && c.stmt.pinned
 	ran := false
 	err = c.conn.session.Write(ctx, engine.Write{
 		Statements: c.text.Statements, Args: valuesOf(c.args), Prepared: c.stmt != nil,

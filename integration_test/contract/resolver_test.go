@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	mysqldriver "github.com/go-sql-driver/mysql"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 	"gorm.io/plugin/dbresolver"
@@ -145,4 +146,23 @@ func TestQueryBuildersCanUseTheTransaction(t *testing.T) {
 			return err
 		})
 	}, item(1))
+}
+
+// A function that the recogniser does not know may be a stored one, which takes a catalog to tell.
+func TestReplicaNeedsNoCacheOfItsOwn(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t)
+	env.Exec(items...)
+	account := env.Database
+	env.Exec("CREATE USER "+account, "GRANT SELECT ON "+env.Database+".* TO "+account)
+	t.Cleanup(func() { env.Exec("DROP USER " + account) })
+	for _, before := range []bool{false, true} {
+		pool, err := env.Open(harness.Setup{DSN: func(c *mysqldriver.Config) { c.User, c.Passwd = account, "" }}).DB()
+		must(t, err)
+		instance := resolving(env, steady(), before, dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{mysql.New(mysql.Config{Conn: pool})}}))
+		const unlisted = "SELECT COUNT(*) FROM items WHERE JSON_DEPTH('[]') = 1"
+		must(t, instance.Raw(unlisted).Scan(new(int)).Error)
+		must(t, instance.Exec(unlisted).Error)
+		fleet{env, instance, instance}.cached(item(1))
+	}
 }

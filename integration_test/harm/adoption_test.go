@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	gormmysql "gorm.io/driver/mysql"
 	"gorm.io/gorm"
 
 	"github.com/cacheplugin/cacheplugin"
@@ -293,4 +294,20 @@ func TestUseOnASaturatedPool(t *testing.T) {
 			fresh(itemIs(t, 2, int(writes.Load())+2*connections), reader, writer)
 		})
 	}
+}
+
+func TestClosedCacheGivesWayToTheNextOnItsPool(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, &cacheplugin.Config{}, items...)
+	other, first, client := w.start(), w.open(), w.Client(w.Redis.Addr())
+	harness.Must(t, w.Adopt(first.DB, cacheplugin.Config{Redis: client}).Cache.Close())
+	harness.Must(t, client.Close())
+	second, err := gorm.Open(gormmysql.New(gormmysql.Config{Conn: first.ConnPool}), &gorm.Config{Logger: first.Logger})
+	harness.Must(t, err)
+	w.Adopt(second, cacheplugin.Config{})
+	warm(itemIs(t, 1, 0), other)
+	warm(itemIs(t, 2, 0), other)
+	harness.Must(t, second.Model(&Item{ID: 1}).Update("v", 1).Error)
+	other.instance.WantHit(itemIs(t, 2, 0))
+	fresh(itemIs(t, 1, 1), other)
 }

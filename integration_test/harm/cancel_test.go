@@ -175,3 +175,21 @@ func TestAnnouncementDoesNotOutliveClose(t *testing.T) {
 		t.Errorf("the cache was still at work after Close: %s", *log.Load())
 	}
 }
+
+func TestCancelledWriteOnAConnectionThatHasReadIsClearedWithIt(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, &cacheplugin.Config{}, items...)
+	p, blocker := w.start(), begin(t, w.Plain)
+	harness.Must(t, blocker.Exec("SELECT * FROM items WHERE id = 1 FOR UPDATE").Error)
+	err := p.Connection(func(conn *gorm.DB) error {
+		harness.Must(t, conn.Session(&gorm.Session{}).Exec("SELECT 1").Error)
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		return conn.WithContext(ctx).Exec("UPDATE items SET v = 5 WHERE grp = 1").Error
+	})
+	if !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("the blocked write gave %v", err)
+	}
+	harness.Must(t, blocker.Rollback().Error)
+	warm(itemIs(t, 3, 0), p)
+}

@@ -131,3 +131,20 @@ func TestUniqueKeysWithoutARowAreOneStateWithTheRest(t *testing.T) {
 		}
 	}
 }
+
+func TestSearchThatCouldScanTheTableIsNotSent(t *testing.T) {
+	t.Parallel()
+	for _, text := range []string{
+		"UPDATE items SET v = 1 WHERE v = 0 ORDER BY id LIMIT 1",
+		"UPDATE items SET v = 1 WHERE grp = YEAR(NOW()) DIV 2000 AND v = 0",
+	} {
+		w := newWorld(t, &cacheplugin.Config{}, items...)
+		p := w.start()
+		warm(itemIs(t, 1, 0), p)
+		harness.Must(t, p.Exec(text).Error)
+		if stats := p.instance.Cache.Stats()["items"]; stats.Retirements != 1 || stats.Invalidations != 0 {
+			t.Errorf("%s: got %d retirements and %d invalidations, want only a retirement", text, stats.Retirements, stats.Invalidations)
+		}
+		fresh(itemIs(t, 1, 1), p)
+	}
+}

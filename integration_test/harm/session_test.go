@@ -1,6 +1,7 @@
 package harm_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -151,6 +152,51 @@ func TestChangedSessionLeavesOtherConnectionsTheirHits(t *testing.T) {
 				p.wantChangedSessions(0)
 				fresh(wordIs(t, 1, "café"), p, other)
 			})
+		})
+	}
+}
+
+func TestProcedureThatReadsUncommittedRowsCachesNone(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, &cacheplugin.Config{DeleteDelay: -1}, items...)
+	w.Exec("CREATE PROCEDURE report() SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+	caller, other := w.start().singleConnection(), w.start()
+	harness.Must(t, caller.Exec("CALL report()").Error)
+	warm(itemIs(t, 3, 0), other)
+	outside := begin(t, w.Plain)
+	harness.Must(t, outside.Exec("UPDATE items SET v = 999 WHERE id = 1").Error)
+	itemIs(t, 1, 999)(caller.DB)
+	harness.Must(t, outside.Rollback().Error)
+	fresh(itemIs(t, 1, 0), other)
+}
+
+func TestRawTransactionThatCannotBeAnnouncedIsNeverCommitted(t *testing.T) {
+	t.Parallel()
+	for end, want := range map[string]error{"ROLLBACK": nil, "COMMIT": cacheplugin.ErrUnavailable} {
+		t.Run(end, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, nil, items...)
+			link, p := harness.Proxy(t, w.Redis.Addr()), w.open().singleConnection()
+			w.Adopt(p.DB, cacheplugin.Config{Redis: w.Client(link.Addr()), FailWritesWithoutRedis: true})
+			harness.Must(t, p.Connection(func(conn *gorm.DB) error {
+				conn = conn.Session(&gorm.Session{})
+				harness.Must(t, conn.Exec("BEGIN").Error)
+				harness.Must(t, conn.Exec("UPDATE items SET v = 5 WHERE id = 1").Error)
+				link.Cut()
+				// This write fails, and its wait outlasts any trust in the first one's marks.
+				if err := conn.Exec("UPDATE items SET v = 5 WHERE id = 2").Error; !errors.Is(err, cacheplugin.ErrUnavailable) {
+					t.Errorf("a write without Redis gave %v", err)
+				}
+				if err := conn.Exec(end).Error; !errors.Is(err, want) {
+					t.Errorf("got %v, want %v", err, want)
+				}
+				return nil
+			}))
+			link.Restore()
+			if !harness.Eventually(patience, func() bool { return p.Model(&Item{ID: 3}).Update("v", 1).Error == nil }) {
+				t.Fatal("writes did not resume")
+			}
+			itemIs(t, 1, 0)(w.Plain)
 		})
 	}
 }

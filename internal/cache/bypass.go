@@ -96,6 +96,9 @@ func (d *Database) insist(ctx context.Context, call func(context.Context) error)
 		if err == nil || d.bypass.admits() {
 			return nil
 		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		// There are always two tries, since the first may have timed out while this process was paused.
 		if tries > 1 && time.Until(deadline) < retryPause || errors.Is(err, redis.ErrClosed) {
 			if d.Strict {

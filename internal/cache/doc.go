@@ -42,7 +42,8 @@
 //
 // # Accepted risks
 //
-//   - A writer that dies, and whose statement lands after Redis has lost its marks, is an outside write.
+//   - A writer that dies, and whose statement lands after Redis has lost its marks or failed over,
+//     is an outside write.
 //   - A failed or slow read of the state table does not end trust in Redis, because an overloaded
 //     database is when the cache matters most.
 //

@@ -88,7 +88,7 @@ func TestLostHoldersAreWaitedOut(t *testing.T) {
 		writer, reader := f.start(), f.start(withMemory)
 		// 1. The reader holds the row, and the list of holders is evicted.
 		reader.hold("1")
-		reader.evict("holders")
+		reader.evict("copies")
 		// 2. The writer cannot know whom to tell, so it waits one lease.
 		expectDuration(t, Lease, Lease+2*drift, func() { writer.write("new", "1") })
 		reader.expect("new", stats.Database, "1")

@@ -65,7 +65,7 @@ func (t *Table) Tenure(ctx context.Context, id rowid.ID) (life time.Duration, ho
 		return 0, 0, err
 	}
 	ttl := redis.NewIntCmd(ctx, "pttl", key)
-	lists := redis.NewStringSliceCmd(ctx, "hmget", t.space.buckets[t.space.BucketOf(id)].base+"|holders", Tag{Table: t.name, ID: id}.name())
+	lists := redis.NewStringSliceCmd(ctx, "hmget", t.space.buckets[t.space.BucketOf(id)].base+"|copies", Tag{Table: t.name, ID: id}.name())
 	if err := c.Transport.Writes.Send(ctx, 0, ttl, lists); err != nil {
 		return 0, 0, err
 	}

@@ -41,6 +41,8 @@ type mark struct {
 	tag          Tag
 	announcement *announcement
 	users        int
+	// abandoned is set once a write that shared it has left it to lapse.
+	abandoned bool
 }
 
 // announcement is the marks that were first sent together. They have an owner of their own in Redis, so
@@ -91,18 +93,11 @@ func (m *marks) releaseLocked(mark *mark, freed []*mark) []*mark {
 	if mark.users--; mark.users > 0 {
 		return freed
 	}
-	m.forgetLocked(mark)
-	if mark.announcement.space == nil {
+	delete(m.byTag, mark.tag)
+	if mark.announcement.space == nil || mark.abandoned {
 		return freed
 	}
 	return append(freed, mark)
-}
-
-// forgetLocked keeps a mark from being shared or renewed any more.
-func (m *marks) forgetLocked(mark *mark) {
-	if m.byTag[mark.tag] == mark {
-		delete(m.byTag, mark.tag)
-	}
 }
 
 // reliable reports whether it is certain that nothing of the announcement's tags can be filled at a time.
@@ -133,12 +128,15 @@ func (d *Database) confirmSoonLocked(a *announcement, insist bool) *attempt {
 	for _, mark := range used {
 		mark.users++
 	}
-	go func() {
+	run := func(ctx context.Context) {
 		confirm := func(ctx context.Context) error { return d.confirm(ctx, a) }
 		if insist {
-			running.err = d.insist(context.Background(), confirm)
+			running.err = d.insist(ctx, confirm)
 		} else {
-			_ = confirm(context.Background()) // A write that needs it will insist.
+			_ = confirm(ctx) // A write that needs it will insist.
+		}
+		if ctx.Err() != nil { // Close has cut it short, and a write that needs it will start another.
+			running.err = nil
 		}
 		var freed []*mark
 		d.marks.Lock()
@@ -151,7 +149,10 @@ func (d *Database) confirmSoonLocked(a *announcement, insist bool) *attempt {
 		if freed != nil {
 			d.clearSoon(freed)
 		}
-	}()
+	}
+	if !d.Tasks.Go(run) {
+		go run(context.Background())
+	}
 	return running
 }
 

@@ -166,8 +166,8 @@ func (d *Database) recordRedis(ctx context.Context) (StateRow, error) {
 // start spares a Redis that is new, restarted or promoted the lease of waiting that follows a loss. Its
 // epoch ends the old copies and has the writes under way announced again, both within the lease that the
 // contract allows there. If this fails, there is only that wait.
-func (n *Namespace) start(ctx context.Context, evenIfStarted bool) {
-	_, _ = startScript.Run(ctx, n.client.Transport.Background, n.inEveryBucket(startScript, evenIfStarted), transport.Allowance(5*len(n.buckets), 0))
+func (n *Namespace) start(ctx context.Context, certain bool) {
+	_, _ = startScript.Run(ctx, n.client.Transport.Background, n.inEveryBucket(startScript, certain), transport.Allowance(5*len(n.buckets), 0))
 }
 
 // learn takes in the outcome of a read of the row.

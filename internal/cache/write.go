@@ -26,10 +26,11 @@ func (d *Database) NewWrite() *Write { return &Write{db: d} }
 // Announce starts to mark tags, and returns at once. The write must not become visible before Await.
 func (w *Write) Announce(tags []Tag) {
 	m := &w.db.marks
-	bypassing := w.db.bypass.admits()
+	// Await sends what is left, and nothing should outlive Close that nobody is waiting for.
+	later := w.db.bypass.admits() || w.db.Tasks.Closed()
 	m.Lock()
 	defer m.Unlock()
-	if a := w.addLocked(tags); a != nil && !bypassing {
+	if a := w.addLocked(tags); a != nil && !later {
 		w.db.confirmSoonLocked(a, true)
 	}
 }
@@ -182,7 +183,8 @@ func (w *Write) Abandon() {
 	m := &w.db.marks
 	m.Lock()
 	for mark := range w.marks {
-		m.forgetLocked(mark)
+		mark.abandoned = true
+		m.releaseLocked(mark, nil)
 	}
 	w.marks, w.ended = nil, true
 	m.Unlock()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,17 +25,20 @@ type (
 type Session struct {
 	*invalidation.Session
 	attachment *Attachment
+	// writer is the Attachment that invalidates the connection's writes. It is nil until one is needed.
+	writer *Attachment
 }
 
 // NewSession returns the Session of a connection that has just been opened.
-func (a *Attachment) NewSession(conn Conn) Session { return Session{invalidation.NewSession(conn), a} }
+func (a *Attachment) NewSession(conn Conn) *Session {
+	return &Session{Session: invalidation.NewSession(conn), attachment: a}
+}
 
-// Writes reports whether a text has to go to Write. Otherwise it is a read.
-func (s Session) Writes(ctx context.Context, text *Text) (bool, error) {
-	if text.Plain {
-		return false, nil
-	}
-	pool, err := s.attachment.Open(ctx)
+// Writes reports whether a text that is not Plain has to go to Write. Otherwise it is a read. source, if it is not nil, is the
+// cache of the primary that this connection's server may be a replica of, and which it must not open its own for.
+func (s *Session) Writes(ctx context.Context, text *Text, source *Attachment) (bool, error) {
+	s.writer = cmp.Or(s.writer, source, s.attachment)
+	pool, err := s.writer.Open(ctx)
 	switch {
 	case errors.Is(err, catalog.ErrUnsupported) || errors.Is(err, catalog.ErrNoDatabase):
 		return false, nil // Nobody caches such a database.
@@ -45,8 +49,8 @@ func (s Session) Writes(ctx context.Context, text *Text) (bool, error) {
 }
 
 // Write runs and invalidates one of the application's writes, unless it would repeat increments that are queued.
-func (s Session) Write(ctx context.Context, w Write) error {
-	p := s.attachment.Opened()
+func (s *Session) Write(ctx context.Context, w Write) error {
+	p := s.writer.Opened()
 	if p.queues != nil {
 		queued := func(table string) bool { return p.rules(p.Schema.Last(), table).WriteBehind }
 		for _, o := range s.Overwrites(ctx, p.Invalidator, w, queued) {
@@ -59,16 +63,25 @@ func (s Session) Write(ctx context.Context, w Write) error {
 }
 
 // Read is Engine.Read for a query that would run on the connection.
-func (s Session) Read(ctx context.Context, text *Text, call Call) (Result, Served, error) {
+func (s *Session) Read(ctx context.Context, text *Text, call Call) (Result, Served, error) {
 	call.obstacle = s.Obstacle()
 	return s.attachment.Engine.Read(ctx, s.attachment, text, call)
 }
 
 // CanLoad returns an error unless the cache's own query may run on the connection. The lookup that it was
 // for then bypasses the cache.
-func (s Session) CanLoad() error {
+func (s *Session) CanLoad() error {
 	if s.Obstacle() != stats.None {
 		return errSessionChanged
 	}
 	return nil
+}
+
+// Inherit says that the connection was in use before the Session.
+func (s *Session) Inherit(ctx context.Context, inTransaction bool) error {
+	pool, err := s.attachment.Open(ctx)
+	if err == nil {
+		s.Session.Inherit(pool.Invalidator, inTransaction)
+	}
+	return err
 }

@@ -4,7 +4,7 @@
 --
 -- The field '|ready' tells a registry that was lost from one that is empty. Whoever misses it sets it
 -- to one lease from now, by when the forgotten holders have lapsed and the writers have noticed.
-local marks_key, holders_key = base .. '|marks', base .. '|holders'
+local marks_key, holders_key = base .. '|marks', base .. '|copies'
 local ENTRY, ENTRY_SIZE = '>c16d', 24
 
 -- Returns the lists of some tags, the registry's '|ready', and the ms until then.

@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/cacheplugin/cacheplugin/internal/mysql/catalog"
 	"github.com/cacheplugin/cacheplugin/internal/mysql/predicate"
@@ -45,4 +46,13 @@ func IDs(table *catalog.Table, rows [][]driver.Value) []rowkey.ID {
 		}
 	}
 	return ids
+}
+
+// Within has the server give up on a SELECT after a time. A client that goes away does not stop it.
+func Within(limit time.Duration, mariaDB bool, text string) string {
+	limit = max(limit, time.Millisecond)
+	if mariaDB {
+		return fmt.Sprintf("SET STATEMENT max_statement_time = %.3f FOR %s", limit.Seconds(), text)
+	}
+	return fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */%s", limit.Milliseconds(), strings.TrimPrefix(text, "SELECT"))
 }

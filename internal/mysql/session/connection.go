@@ -71,9 +71,10 @@ type State struct {
 
 // ReadState returns a connection's State. It covers the variables for which package statement gives
 // the effect Reconfigures.
-func ReadState(ctx context.Context, conn rowset.Querier) (State, error) {
+func ReadState(ctx context.Context, conn rowset.Querier, mariaDB bool) (State, error) {
 	set, err := conn.Query(ctx, "SELECT @@autocommit, @@completion_type, DATABASE(), CURRENT_ROLE(), @@sql_mode, @@time_zone, "+
-		"@@character_set_client, @@character_set_results, @@collation_connection, @@sql_select_limit, @@sql_auto_is_null LIMIT 1", nil, false)
+		"@@character_set_client, @@character_set_results, @@collation_connection, @@sql_select_limit, @@sql_auto_is_null, "+
+		"@@auto_increment_increment, "+isolation(mariaDB)+" = 'READ-UNCOMMITTED' LIMIT 1", nil, false)
 	if err != nil {
 		return State{}, err
 	}
@@ -89,6 +90,13 @@ func ReadState(ctx context.Context, conn rowset.Querier) (State, error) {
 func InTransaction(exec func(text string) error) bool {
 	return exec("SAVEPOINT cacheplugin_probe") != nil ||
 		errcode.Of(exec("RELEASE SAVEPOINT cacheplugin_probe")) != errcode.NoSuchSavepoint
+}
+
+func isolation(mariaDB bool) string {
+	if mariaDB {
+		return "@@tx_isolation"
+	}
+	return "@@transaction_isolation"
 }
 
 func isOn(value string) bool { return value != "0" && value != "OFF" && value != "false" }

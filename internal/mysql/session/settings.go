@@ -38,12 +38,8 @@ type Settings struct {
 
 // Probe asks a connection rather than parsing a DSN, which also covers wrapped drivers.
 func Probe(ctx context.Context, conn rowset.Querier, mariaDB bool) (Settings, error) {
-	isolation := "@@transaction_isolation"
-	if mariaDB {
-		isolation = "@@tx_isolation"
-	}
 	const exact = 1.2345678 // The text protocol gives a FLOAT six digits.
-	set, err := conn.Query(ctx, "SELECT CAST(? AS FLOAT), @@read_only, @@sql_mode, "+isolation+
+	set, err := conn.Query(ctx, "SELECT CAST(? AS FLOAT), @@read_only, @@sql_mode, "+isolation(mariaDB)+
 		", @@innodb_lock_wait_timeout, @@sql_select_limit > 1000000000, "+
 		"@@character_set_client, @@character_set_connection, @@character_set_results, "+
 		"CAST('2020-01-15 12:00:00' AS DATETIME), "+
@@ -65,7 +61,7 @@ func Probe(ctx context.Context, conn rowset.Querier, mariaDB bool) (Settings, er
 		KeepsZeroKeys: strings.Contains(text[atMode], "NO_AUTO_VALUE_ON_ZERO"),
 		ReadOnly:      isOn(text[atReadOnly]),
 	}
-	if settings.State, err = ReadState(ctx, conn); err != nil {
+	if settings.State, err = ReadState(ctx, conn, mariaDB); err != nil {
 		return Settings{}, err
 	}
 	if parsed, ok := row[atTime].(time.Time); ok {

@@ -116,9 +116,23 @@ func (p *Pool) Transact(ctx context.Context, work func(*sql.Tx) error) error {
 // Primary is a Querier whose every query is a transaction, which no proxy sends to a replica.
 type Primary struct{ *Pool }
 
-// Query implements rowset.Querier.
+// Query implements rowset.Querier. It sets the isolation level, since under SERIALIZABLE it would take locks.
 func (p Primary) Query(ctx context.Context, text string, args []any, prepare bool) (set *rowset.Set, err error) {
-	err = p.Transact(ctx, func(tx *sql.Tx) error {
+	err = p.With(func(db *sql.DB) error {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		// This is SQL rather than an option of BeginTx, which a wrapped driver may lack.
+		if _, err := conn.ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"); err != nil {
+			return err
+		}
+		tx, err := conn.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }() // It only read.
 		set, err = rowset.SQL{Handle: tx}.Query(ctx, text, args, prepare)
 		return err
 	})

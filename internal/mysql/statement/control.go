@@ -14,7 +14,10 @@ func control(c cursor) (Kind, Effect) {
 		if c.accept("AND", "CHAIN") {
 			return Session, Reconfigures
 		}
-		return Commit, Ends
+		if verb == "ROLLBACK" {
+			return Commit, RollsBack
+		}
+		return Commit, Commits
 	case "GRANT", "REVOKE", "ANALYZE", "OPTIMIZE", "CHECK":
 		return Commit, Unspecified
 	case "UNLOCK":

@@ -60,8 +60,9 @@ var kindExamples = map[string][]string{
 		"CREATE DATABASE d", "GRANT ALL ON *.* TO 'a'@'%'", "DROP USER a", "CREATE ROLE r", "ANALYZE TABLE t", "OPTIMIZE TABLE t",
 		"CHECK TABLE t", "FLUSH TABLES", "SET PASSWORD = 'a'",
 	},
-	"Commit ends":    {"COMMIT", "ROLLBACK", "COMMIT WORK", "COMMIT AND NO CHAIN"},
-	"Commit unlocks": {"UNLOCK TABLES"},
+	"Commit commits":    {"COMMIT", "COMMIT WORK", "COMMIT AND NO CHAIN"},
+	"Commit rolls back": {"ROLLBACK", "ROLLBACK WORK"},
+	"Commit unlocks":    {"UNLOCK TABLES"},
 	"Session": {
 		"SET TRANSACTION READ ONLY", "SET a = 1, autocommit = 0", "SET autocommit = 0, a = 1", "/*!40101 SET @a = @@sql_mode */;",
 		"CREATE /*!32302 TEMPORARY */ TABLE t (a INT)", "START TRANSACTION /*!40100 WITH CONSISTENT SNAPSHOT */",

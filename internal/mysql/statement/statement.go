@@ -52,8 +52,9 @@ const (
 	// LocksTables and UnlocksTables are what their names say.
 	LocksTables
 	UnlocksTables
-	// Ends is a plain COMMIT or ROLLBACK.
-	Ends
+	// Commits and RollsBack are a plain COMMIT and ROLLBACK.
+	Commits
+	RollsBack
 	// RunsUnseenWrites is an Unknown statement that seldom changes the schema: CALL, or XA COMMIT,
 	// which can commit what another connection has prepared.
 	RunsUnseenWrites
@@ -62,7 +63,7 @@ const (
 // Name is the unquoted name of a table or function. Database is empty unless the text gives it.
 type Name struct{ Database, Name string }
 
-// Statement is one recognised statement. It is safe to share: only Recast changes.
+// Statement is one recognised statement. It is safe to share: only its atomic fields change.
 type Statement struct {
 	Kind Kind
 	// Tables has the one table of a Lookup, Insert, Update or Delete; every table that a Write or
@@ -105,6 +106,8 @@ type Statement struct {
 
 	// Recast is set by the caller once it has run the statement with a number for a string key.
 	Recast atomic.Bool
+	// SlowUntil is the Unix time before which the caller takes the Source to be too slow to use.
+	SlowUntil atomic.Int64
 }
 
 // Source is a write's table and those of its conditions that depend on the row alone, and not on the
@@ -113,6 +116,8 @@ type Source struct {
 	Text string
 	// Params are the positions of the arguments for the placeholders in Text.
 	Params []int
+	// Partial is set if Text lacks some of the write's conditions, or its LIMIT. It may then read far more rows.
+	Partial bool
 }
 
 // OperandKind says where a value comes from.

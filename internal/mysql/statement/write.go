@@ -96,6 +96,7 @@ func (s *Statement) selectRows(t target, reference, c cursor) (ok bool) {
 		c.clause("LIMIT")
 	}
 	s.Limit, ok = c.limit()
+	s.Source.Partial = s.Source.Partial || s.Limit != nil
 	return ok && (c.done() || c.atReturning())
 }
 
@@ -110,6 +111,7 @@ func source(reference cursor, conjuncts []cursor) *Source {
 	var terms []string
 	for _, c := range conjuncts {
 		if c.done() || !isRepeatable(c) || !standsAlone(c.spelling()) {
+			s.Partial = true
 			continue
 		}
 		terms = append(terms, "("+c.spelling()+")")
