@@ -96,7 +96,7 @@ func readUnseen(s *site, app client) operation {
 			return nil
 		}
 		last.Store(0)
-		return s.servers.flush()
+		return s.servers.dropEntries()
 	}
 	return func(c *caller) error {
 		id := int(last.Add(1))

@@ -79,7 +79,7 @@ func warmWorkload(t table[Product, int]) workload {
 		s.untimed = func(*caller) error {
 			runtime.GC()
 			before = liveHeap()
-			return s.servers.flush()
+			return s.servers.dropEntries()
 		}
 		return func(*caller) error {
 			done, err := cache.Warm(ctx, cacheplugin.Warmup{

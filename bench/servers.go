@@ -82,3 +82,12 @@ func openGORM(pool *sql.DB, config gorm.Config) *gorm.DB {
 	config.Logger = logger.Discard
 	return must(gorm.Open(mysql.New(mysql.Config{Conn: pool}), &config))
 }
+
+// dropEntries is flush that leaves the cache's bookkeeping, whose loss would pause its fills for a second.
+func (s *servers) dropEntries() error {
+	const script = `for _, key in ipairs(redis.call('KEYS', '*')) do
+		if not string.find(key, '|', 1, true) then redis.call('DEL', key) end
+	end
+	return 0`
+	return s.admin.Eval(ctx, script, nil).Err()
+}

@@ -166,3 +166,12 @@ func TestWarmIsRateLimitedAndSafeBesideWriters(t *testing.T) {
 	_, err = in.Cache.Warm(cancelled, cacheplugin.Warmup{Table: "posts", RowsPerSecond: 1, Progress: func(cacheplugin.WarmProgress) { cancel() }})
 	equal(t, "cancelled", errors.Is(err, context.Canceled), true)
 }
+
+func TestWarmRightAfterAFlush(t *testing.T) {
+	t.Parallel()
+	env := blog(harness.NewOn(t, nil, harness.PrivateRedis(t)))
+	in := instance(env, cacheplugin.Policy{})
+	must(t, env.Client(env.Redis.Addr()).FlushAll(t.Context()).Err())
+	warm(t, in, cacheplugin.Warmup{Table: "posts", Keys: []any{2, 3}}, 2, 0)
+	in.WantHit(func(db *gorm.DB) { post(t, db, 2); post(t, db, 3) })
+}

@@ -67,6 +67,8 @@ type grant struct {
 	// tombstone is how long a recent write limits the life of a row stored under a Granted
 	// lease, and absenceTombstone the same for an absence. Zero is no limit.
 	tombstone, absenceTombstone time.Duration
+	// pause is how long a row is Marked only because Redis has lost the marks.
+	pause time.Duration
 	// Held is the time granted for acquireOptions.Hold.
 	Held time.Duration
 }
@@ -112,7 +114,7 @@ func (t *Table) acquire(ctx context.Context, options acquireOptions, ids []rowid
 			text, number, absenceTombstone, held := r.Text(), r.Duration(), r.Duration(), r.Duration()
 			switch {
 			case len(text) == 1:
-				grants[row] = grant{Verdict: Verdict(text[0])}
+				grants[row] = grant{Verdict: Verdict(text[0]), pause: number}
 			case len(text) < atChecksum:
 				return nil, transport.ErrShortReply
 			case len(text) == 1+atChecksum && Kind(text[1]) == Leased: // no entry is this short

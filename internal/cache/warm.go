@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/cacheplugin/cacheplugin/internal/background"
 	"github.com/cacheplugin/cacheplugin/internal/rowid"
 )
 
@@ -14,12 +15,25 @@ var ErrUntrusted = errors.New("the cache is not in use: Redis is failing, or an 
 // Warm loads the rows that are not cached, and returns once they are stored. With replace it loads
 // all of them, and keeps them past the second delete, so the origin must be sure to be the primary.
 // It returns the IDs that are not cached at the end: those being written, for the most part.
-func (t *TableCache) Warm(ctx context.Context, origin Origin, ids []rowid.ID, replace bool) (skipped []rowid.ID, err error) {
+func (t *TableCache) Warm(ctx context.Context, origin Origin, ids []rowid.ID, replace bool) ([]rowid.ID, error) {
+	skipped, pause, err := t.warm(ctx, origin, ids, replace)
+	// A warm-up often follows a flush, and waits out the pause in fills. A writer must not wait.
+	if err != nil || pause == 0 || replace {
+		return skipped, err
+	}
+	if err := background.Sleep(ctx, pause+drift); err != nil {
+		return skipped, err
+	}
+	skipped, _, err = t.warm(ctx, origin, skipped, false)
+	return skipped, err
+}
+
+func (t *TableCache) warm(ctx context.Context, origin Origin, ids []rowid.ID, replace bool) (skipped []rowid.ID, pause time.Duration, err error) {
 	t.Database.awaitClears(ctx, t.Name, ids)
 	began := time.Now()
 	b := t.trusted(began)
 	if b == nil {
-		return ids, ErrUntrusted
+		return ids, 0, ErrUntrusted
 	}
 	options := t.acquireOptions(b)
 	// A writer waits for a replacement, so only that keeps to the readers' time budget.
@@ -31,7 +45,7 @@ func (t *TableCache) Warm(ctx context.Context, origin Origin, ids []rowid.ID, re
 		t.Schema.Reject(options.Schema)
 	}
 	if err != nil {
-		return ids, err
+		return ids, 0, err
 	}
 	var slots []Versioned
 	var leases []grant
@@ -42,7 +56,7 @@ func (t *TableCache) Warm(ctx context.Context, origin Origin, ids []rowid.ID, re
 				skipped = append(skipped, ids[i])
 			}
 		case Marked:
-			skipped = append(skipped, ids[i])
+			skipped, pause = append(skipped, ids[i]), max(pause, g.pause)
 		case Granted:
 			if replace {
 				g.tombstone, g.absenceTombstone = 0, 0
@@ -51,7 +65,7 @@ func (t *TableCache) Warm(ctx context.Context, origin Origin, ids []rowid.ID, re
 		}
 	}
 	if slots == nil {
-		return skipped, nil
+		return skipped, pause, nil
 	}
 	var stored []bool
 	var putErr error
@@ -66,5 +80,5 @@ func (t *TableCache) Warm(ctx context.Context, origin Origin, ids []rowid.ID, re
 			skipped = append(skipped, slot.ID)
 		}
 	}
-	return skipped, errors.Join(err, putErr)
+	return skipped, pause, errors.Join(err, putErr)
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // ask sends the caller's own query.
-func (t *table) ask(ctx context.Context, q *Query, call Call) (*rowset.Set, error) {
-	return t.text.origin.through(call.Conn).conn.Query(ctx, q.Text, call.Args, call.Prepared)
+func ask(ctx context.Context, q *Query, call Call) (*rowset.Set, error) {
+	return call.Conn.Query(ctx, q.Text, call.Args, call.Prepared)
 }
 
 // passOn answers with the caller's own query, which is right whatever the schema has become. Unlike
@@ -19,7 +19,7 @@ func (t *table) ask(ctx context.Context, q *Query, call Call) (*rowset.Set, erro
 func (t *table) passOn(ctx context.Context, q *Query, call Call) (result Result, _ stats.Outcome, err error) {
 	outcome := stats.Outcome{Table: t.def.Name, Source: stats.Database, Reason: stats.RedisUnavailable}
 	err = t.rules.Limiter.Do(ctx, func() (err error) {
-		result.set, err = t.ask(ctx, q, call)
+		result.set, err = ask(ctx, q, call)
 		return err
 	})
 	if errcode.Refused(err) || errors.Is(err, ErrSessionChanged) { // no outage, so no fallback may hide it

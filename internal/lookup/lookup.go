@@ -205,6 +205,8 @@ type reading struct {
 	ids     []rowkey.ID
 	entries []cache.Entry
 	answer  cache.Answer
+	// origin is here to spare each call an allocation.
+	origin origin
 	// spare is the buffer for the call's keys.
 	spare []rowkey.ID
 	// These back spare and entries at first. On their own they would share cache lines with another
@@ -221,6 +223,7 @@ const maxPooled = 1024
 func (r *reading) release() {
 	if cap(r.entries) <= maxPooled && cap(r.spare) <= maxPooled {
 		clear(r.entries)
+		r.call, r.origin = Call{}, origin{}
 		readings.Put(r)
 	}
 }
@@ -297,7 +300,8 @@ func (r *reading) fetch(ctx context.Context, ids []rowkey.ID) error {
 		patches = overlay.Pending(ctx, r.table.def, ids)
 	}
 	view := r.view()
-	answer, err := view.cache.Fetch(ctx, view.origin.through(r.call.Conn), ids, r.entries)
+	r.origin = view.origin.through(r.call.Conn)
+	answer, err := view.cache.Fetch(ctx, &r.origin, ids, r.entries)
 	if len(patches) > 0 {
 		r.patch(patches)
 	}

@@ -21,13 +21,8 @@ type origin struct {
 	conn   rowset.Querier
 }
 
-// through returns the origin with another connection, if there is one.
-func (o *origin) through(conn rowset.Querier) *origin {
-	if conn == nil {
-		return o
-	}
-	return &origin{o.table, o.binary, conn}
-}
+// through returns the origin with another connection.
+func (o *origin) through(conn rowset.Querier) origin { return origin{o.table, o.binary, conn} }
 
 // Load implements cache.Origin. One statement sees one instant, so an Overlay's position fits the rows.
 func (o *origin) Load(ctx context.Context, ids []rowkey.ID) ([]cache.Value, error) {

@@ -52,7 +52,7 @@ func (r *Reader) WriteThrough(ctx context.Context, name string, ids []rowkey.ID)
 func (r *Reader) writeThrough(ctx context.Context, name string, ids []rowkey.ID) error {
 	rows, err := r.Rows(ctx, name)
 	if err == nil {
-		_, err = rows.Warm(ctx, rows.origin.through(sidepool.Primary{Pool: r.Background}), ids, true)
+		_, err = rows.Warm(ctx, new(rows.origin.through(sidepool.Primary{Pool: r.Background})), ids, true)
 	}
 	return err
 }

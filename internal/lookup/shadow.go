@@ -15,7 +15,7 @@ import (
 // was a hit and differs.
 func (r *reading) shadow(ctx context.Context, q *Query, cached Result, cacheErr error) (Result, stats.Outcome, error) {
 	outcome, view := stats.Outcome{Table: r.name, Source: stats.Database, Reason: stats.Shadow}, r.view()
-	set, err := r.table.ask(ctx, q, r.call)
+	set, err := ask(ctx, q, r.call)
 	if errors.Is(err, ErrSessionChanged) {
 		return Result{}, stats.Outcome{Table: r.name, Source: stats.Bypass, Reason: stats.SessionChanged}, nil
 	}

@@ -139,10 +139,9 @@ func (r *reading) loadPointers(ctx context.Context, values []rowkey.ID, found po
 	}
 	text := "SELECT " + predicate.SelectList(t.def.Key) + ", " + predicate.SelectList(r.index.Columns) +
 		" FROM " + t.def.Quoted + " WHERE " + rowkey.Where(r.index.Columns, missing)
-	conn := view.origin.through(r.call.Conn).conn
 	var set *rowset.Set
 	err := t.rules.Limiter.Do(ctx, func() (err error) {
-		set, err = conn.Query(ctx, text, nil, false)
+		set, err = r.call.Conn.Query(ctx, text, nil, false)
 		return err
 	})
 	if errcode.Refused(err) {

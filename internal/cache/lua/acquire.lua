@@ -7,7 +7,7 @@
 --   "G" and a lease    granted; the ms left of the row's tombstone
 --   "B" and a lease    busy; the age of that lease
 --   "F"                the filter says there is no such row
---   "M"                the row is marked, or may be
+--   "M"                the row is marked, or may be; the ms until lost marks are back
 local lease_time, replace, filter_limit = tonumber(ARGV[4]), ARGV[5] == '1', tonumber(ARGV[7])
 local holder, FIRST_ID = ARGV[8], 9
 -- The two lists have the rows at the same positions.
@@ -47,7 +47,7 @@ for i = FIRST_ROW, #keys do
       text, number = 'B' .. text, lease_time - redis.call('PTTL', keys[i])
     end
   elseif table_marked or occupied(marks[i]) then
-    text = 'M'
+    text, number = 'M', lost
   elseif filter and id ~= NO_ROW and not filter_has(filter, id) then
     text = 'F'
   else
