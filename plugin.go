@@ -89,7 +89,7 @@ func (c *Cache) with(attach func(*engine.Engine, *callbacks.Front) error) error 
 	}
 	if err := attach(e, front); err != nil {
 		if c.engine == nil {
-			_ = e.Close() // the first error is the cause
+			_ = e.Close() // The first error is the cause.
 		}
 		return fmt.Errorf("cacheplugin: %w", err)
 	}

@@ -108,8 +108,9 @@ func New(config Config) (*Subscriber, error) {
 		return nil, errors.New("binlog: the Redis client is nil")
 	}
 	policy := cache.DefaultPolicy()
-	policy.AbsentTTL = -1 // a deleted row is not reloaded as absent
-	if policy.TTL = cmp.Or(config.TTL, policy.TTL); policy.TTL < time.Second {
+	policy.AbsentTTL = -1 // A deleted row is not reloaded as absent.
+	policy.TTL = cmp.Or(config.TTL, policy.TTL)
+	if policy.TTL < time.Second {
 		return nil, fmt.Errorf("binlog: the TTL is %v, and must be at least 1s", policy.TTL)
 	}
 	s := &Subscriber{reload: config.Reload, logger: cmp.Or(config.Logger, slog.Default())}

@@ -51,7 +51,7 @@ func (c checkpoint) encode() string {
 		return ""
 	}
 	c.AsOf = c.AsOf.UTC().Truncate(time.Millisecond)
-	text, _ := json.Marshal(versioned{checkpointVersion, c}) // the types cannot fail
+	text, _ := json.Marshal(versioned{checkpointVersion, c}) // The types cannot fail.
 	return string(text)
 }
 

@@ -12,7 +12,7 @@ import (
 
 // follow reads the log from the checkpoint or, after a gap, from its end. It returns only errors.
 //
-// An event can outrun its commit. So its tags are ready as soon as it is read, and a clearer lifts the
+// An event can outrun its commit. So its tags are announced as soon as it is read, and a clearer lifts the
 // marks once the commit is visible. Only then does the position move past it.
 func (s *Subscriber) follow(ctx context.Context, pool *engine.Pool, lock *leaderLock, reload *reloader, missed *gap) error {
 	c := &clearer{pool: pool, progress: &s.progress, reload: reload, batches: make(chan batch, maxUncleared)}

@@ -82,7 +82,8 @@ func newLayout(c *catalog.Catalog, event *replication.TableMapEvent) *layout {
 	if !ours || strings.HasPrefix(canonical, ownTables) {
 		return l
 	}
-	if l.canonical, l.table = canonical, c.Table(canonical); l.table != nil {
+	l.canonical, l.table = canonical, c.Table(canonical)
+	if l.table != nil {
 		reach := l.table.Cascaded(anyChange)
 		l.cascades = reach.Everything || len(reach.Tables) > 0
 		l.keyed = l.table.Uncacheable == "" && fits(l.table, event, c.MariaDB)

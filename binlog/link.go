@@ -106,7 +106,8 @@ func dial(ctx context.Context, config *mysql.Config) (*link, error) {
 	}
 	var untrusted *tls.CertificateVerificationError
 	var unknown net.UnknownNetworkError
-	if err = explain("connecting to MySQL", err); noTLS || errors.As(err, &untrusted) || errors.As(err, &unknown) {
+	err = explain("connecting to MySQL", err)
+	if noTLS || errors.As(err, &untrusted) || errors.As(err, &unknown) {
 		err = &refusal{err}
 	}
 	return nil, err
@@ -237,7 +238,8 @@ func (l *link) next() error {
 		if binary.LittleEndian.Uint16(rest) == protocol.ER_MASTER_FATAL_ERROR_READING_BINLOG {
 			return gapf("the position is no longer in the binary log, which may have been purged: %v", err)
 		}
-		if err = explain("reading the binary log", err); hopeless(err) {
+		err = explain("reading the binary log", err)
+		if hopeless(err) {
 			err = fmt.Errorf("%w (it takes the grant REPLICATION SLAVE)", err)
 		}
 		return err
@@ -267,7 +269,8 @@ func (l *link) Read(p []byte) (int, error) {
 		}
 	}
 	n, err := l.packets.Read(p[:min(len(p), l.left)])
-	if l.left -= n; err != nil {
+	l.left -= n
+	if err != nil {
 		return n, broken(err)
 	}
 	return n, nil
@@ -279,7 +282,7 @@ func (l *link) drained() bool {
 	if l.left > 0 || l.continued || buffered < packetHeader {
 		return true
 	}
-	header, _ := l.packets.Peek(packetHeader) // it is buffered
+	header, _ := l.packets.Peek(packetHeader) // It is buffered.
 	return int(protocol.FixedLengthInt(header[:3])) > buffered-packetHeader
 }
 

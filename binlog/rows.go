@@ -119,7 +119,8 @@ func identify(key []*catalog.Column, row, fallback image) (rowkey.ID, keyState) 
 		if !from.has(column) {
 			from = fallback
 		}
-		if values[i] = stored(column, from.values[column.Position]); values[i] == nil {
+		values[i] = stored(column, from.values[column.Position])
+		if values[i] == nil {
 			return "", unreadable
 		}
 	}

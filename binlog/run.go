@@ -71,7 +71,8 @@ func (s *Subscriber) Run(ctx context.Context) error {
 		case errors.Is(err, errNewEpoch):
 			s.logger.Info("cacheplugin: resuming from the checkpoint", "cause", err)
 		case errors.Is(err, errStandby):
-			if pause = tick; !standingBy {
+			pause = tick
+			if !standingBy {
 				s.logger.Info("cacheplugin: standing by", "cause", err)
 			}
 			s.progress.forget()
@@ -80,7 +81,8 @@ func (s *Subscriber) Run(ctx context.Context) error {
 			s.failures.Add(1)
 			s.setState(false, false, err)
 			var worthLogging bool
-			if pause, worthLogging = retry.failed(began, err); worthLogging {
+			pause, worthLogging = retry.failed(began, err)
+			if worthLogging {
 				s.logger.Warn("cacheplugin: not following the binary log; trying again", "cause", err)
 			}
 		}
@@ -124,7 +126,8 @@ func (r *retrier) failed(began time.Time, err error) (pause time.Duration, worth
 	}
 	r.pause = min(max(2*r.pause, minBackoff), maxBackoff)
 	// Messages differ in port numbers, so a new one counts only until the pause is at its longest.
-	if worthLogging = err.Error() != r.cause && r.pause < maxBackoff || time.Since(r.logged) > repeatLog; worthLogging {
+	worthLogging = err.Error() != r.cause && r.pause < maxBackoff || time.Since(r.logged) > repeatLog
+	if worthLogging {
 		r.cause, r.logged = err.Error(), time.Now()
 	}
 	return r.pause, worthLogging

@@ -70,7 +70,8 @@ func Maintain(database *cache.Database, tracker *schema.Tracker, primary rowset.
 			rest := restFactor * time.Since(began)
 			if err != nil && ctx.Err() == nil && !errors.Is(err, errBuildVoid) {
 				database.Logger.Warn("cacheplugin: cannot build a Bloom filter", "table", table.Name, "cause", err)
-				if rest += 2 * cache.Lease; errors.Is(err, errOddKey) {
+				rest += 2 * cache.Lease
+				if errors.Is(err, errOddKey) {
 					rest += options.MaxAge
 				}
 			}

@@ -145,7 +145,8 @@ func (f *Front) query(db *gorm.DB) {
 	if db.Error != nil {
 		return
 	}
-	if stock.BuildQuerySQL(db); db.DryRun || db.Error != nil {
+	stock.BuildQuerySQL(db)
+	if db.DryRun || db.Error != nil {
 		return
 	}
 	stmt, r := db.Statement, f.routeOf(db)

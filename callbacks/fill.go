@@ -56,7 +56,8 @@ func compile(projection *engine.Projection, model *schema.Schema) *fillPlan {
 			return nil
 		}
 		used[field] = true
-		if plan.setters[projection.Positions[i]] = newSetter(model.ModelType, field, projection.Location); plan.setters[projection.Positions[i]] == nil {
+		plan.setters[projection.Positions[i]] = newSetter(model.ModelType, field, projection.Location)
+		if plan.setters[projection.Positions[i]] == nil {
 			return nil
 		}
 	}
@@ -71,7 +72,7 @@ func modelOf(db *gorm.DB) *schema.Schema {
 		return nil
 	}
 	element := elementOf(stmt.ReflectValue.Type())
-	if element == stmt.Schema.ModelType && (len(stmt.Schema.PrimaryFields) > 0 || !scalar(element)) { // the first is quicker
+	if element == stmt.Schema.ModelType && (len(stmt.Schema.PrimaryFields) > 0 || !scalar(element)) { // The first is quicker.
 		return stmt.Schema
 	}
 	smaller := gorm.Statement{DB: db}
@@ -84,7 +85,8 @@ func modelOf(db *gorm.DB) *schema.Schema {
 // elementOf returns the type that one row of a destination has.
 func elementOf(t reflect.Type) reflect.Type {
 	if t.Kind() == reflect.Slice {
-		if t = t.Elem(); t.Kind() == reflect.Pointer {
+		t = t.Elem()
+		if t.Kind() == reflect.Pointer {
 			t = t.Elem()
 		}
 	}
@@ -108,7 +110,7 @@ func fillAnswer(ctx context.Context, model *schema.Schema, dest reflect.Value, a
 	}
 	plan, rows := planFor(a.result.Projection, model), a.result.Rows()
 	switch {
-	case plan == nil || elementOf(dest.Type()) != model.ModelType: // the plan's offsets are that type's
+	case plan == nil || elementOf(dest.Type()) != model.ModelType: // The plan's offsets are that type's.
 		return 0, false
 	case slice:
 		return int64(len(rows)), plan.fillSlice(ctx, dest, rows)
@@ -147,7 +149,8 @@ func (p *fillPlan) fill(ctx context.Context, dest reflect.Value, row rowcodec.Ro
 		copyBelow = len(row) / 2
 	}
 	for _, s := range p.setters {
-		if row = row.Next(&cell); s != nil && !s.set(ctx, dest, base, &cell, copyBelow) {
+		row = row.Next(&cell)
+		if s != nil && !s.set(ctx, dest, base, &cell, copyBelow) {
 			return false
 		}
 	}

@@ -52,7 +52,8 @@ func scans(t reflect.Type) bool {
 // newSetter returns nil for a field that only gorm.Scan can set.
 func newSetter(model reflect.Type, field *schema.Field, location *time.Location) *setter {
 	s := &setter{field: field, location: location, pointer: field.FieldType.Kind() == reflect.Pointer}
-	if s.indirect = slices.Min(field.StructField.Index) < 0; !s.indirect {
+	s.indirect = slices.Min(field.StructField.Index) < 0
+	if !s.indirect {
 		for _, i := range field.StructField.Index {
 			s.offset, model = s.offset+model.Field(i).Offset, model.Field(i).Type
 		}

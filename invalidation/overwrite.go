@@ -47,7 +47,8 @@ func (p *planner) overwrite() Overwrite {
 			o.Rows, _ = keys.IDs(p.args, nil) // only the server knows which rows an inexact key names
 		}
 	} else if in := (insertion{planner: p, change: catalog.Change{Insert: true}}); in.findColumns() {
-		if o.Rows, _, _ = in.keys(); s.Replace {
+		o.Rows, _, _ = in.keys()
+		if s.Replace {
 			o.Columns = in.columns
 		}
 	}

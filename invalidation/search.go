@@ -78,7 +78,8 @@ func (p *planner) findCascade(ctx context.Context, found *Set, parents []rowkey.
 				return false
 			}
 			children, rows := p.find(ctx, fk.Child, keyquery.Children(fk, parent.ids), nil)
-			if budget -= rows; rows != len(children) || budget < 0 {
+			budget -= rows
+			if rows != len(children) || budget < 0 {
 				return false
 			}
 			if rows == 0 {

@@ -51,8 +51,10 @@ func (t *tableSet) add(list *[]rowkey.ID, ids []rowkey.ID, overflow cache.Scope)
 		return
 	}
 	// Repeats are removed only now and then, which keeps adding linear.
-	if *list = append(*list, ids...); len(*list) > 2*predicate.MaxKeys {
-		if *list = distinct(*list); len(*list) > predicate.MaxKeys {
+	*list = append(*list, ids...)
+	if len(*list) > 2*predicate.MaxKeys {
+		*list = distinct(*list)
+		if len(*list) > predicate.MaxKeys {
 			*list, t.scope = nil, max(t.scope, overflow)
 		}
 	}

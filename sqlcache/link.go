@@ -31,9 +31,10 @@ func (l *link) ready(ctx context.Context) error {
 		return driver.ErrBadConn
 	}
 	if resetter, ok := l.inner.(driver.SessionResetter); ok && l.resetDue && errors.Is(resetter.ResetSession(ctx), driver.ErrBadConn) {
-		_ = l.Close() // it is dead already
+		_ = l.Close() // It is dead already.
 	}
-	if l.resetDue = false; l.inner != nil {
+	l.resetDue = false
+	if l.inner != nil {
 		return nil
 	}
 	dialled, err := l.connector.Connect(ctx)
@@ -48,7 +49,8 @@ func (l *link) ready(ctx context.Context) error {
 // Close implements driver.Conn.
 func (l *link) Close() error {
 	inner := l.inner
-	if l.inner = nil; inner == nil {
+	l.inner = nil
+	if inner == nil {
 		return nil
 	}
 	defer l.closed()
@@ -119,7 +121,7 @@ func (l *link) prepareFor(ctx context.Context, text string, args []driver.NamedV
 		return nil, err
 	}
 	if want := prepared.NumInput(); want >= 0 && want != len(args) {
-		_ = prepared.Close() // the first error is the cause
+		_ = prepared.Close() // The first error is the cause.
 		return nil, fmt.Errorf("sql: expected %d arguments, got %d", want, len(args))
 	}
 	return prepared, nil
@@ -150,7 +152,7 @@ func (l *link) query(ctx context.Context, text string, args []driver.NamedValue,
 	}
 	result, err := queryPrepared(ctx, prepared, args)
 	if err != nil {
-		_ = prepared.Close() // the first error is the cause
+		_ = prepared.Close() // The first error is the cause.
 		return nil, err
 	}
 	return &rows{Rows: result, stmt: prepared}, nil
@@ -177,7 +179,8 @@ func (l *link) Query(ctx context.Context, text string, values []any, prepare boo
 func valuesOf(args []driver.NamedValue) []any {
 	values := make([]any, len(args))
 	for i, arg := range args {
-		if values[i] = arg.Value; arg.Name != "" {
+		values[i] = arg.Value
+		if arg.Name != "" {
 			values[i] = arg
 		}
 	}
@@ -189,7 +192,8 @@ func argsOf(values []any) []driver.NamedValue {
 	args := make([]driver.NamedValue, len(values))
 	for i, value := range values {
 		var named bool
-		if args[i], named = value.(driver.NamedValue); !named {
+		args[i], named = value.(driver.NamedValue)
+		if !named {
 			args[i].Value = value
 		}
 	}

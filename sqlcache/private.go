@@ -150,7 +150,8 @@ func (p *pool) install(c *Connector) error {
 	var older []pooledConn
 	for deadline := time.Now().Add(adoptTime); ; time.Sleep(time.Millisecond) {
 		p.mu.Lock()
-		if older = p.connsLocked(); len(older) == *p.open {
+		older = p.connsLocked()
+		if len(older) == *p.open {
 			break
 		}
 		p.mu.Unlock()
@@ -256,7 +257,8 @@ func Watch[T Checkout](c *Connector, owner *T) error {
 	pooled.mu.Lock()
 	defer pooled.mu.Unlock()
 	watched, connWatched := (*pooled.inner).(*conn)
-	if connWatched = connWatched && watched.front == c; !connWatched {
+	connWatched = connWatched && watched.front == c
+	if !connWatched {
 		watched = c.newConn()
 		watched.inner, watched.used = *pooled.inner, true
 	}

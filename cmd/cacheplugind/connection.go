@@ -82,7 +82,7 @@ var errNoAnswer = errors.New("cannot use Redis")
 func (f *connectionFlags) openRedis(ctx context.Context) (redis.UniversalClient, error) {
 	redis.SetLogger(redisLog{})
 	address, err := url.Parse(f.Redis)
-	if err != nil { // its text would repeat the password
+	if err != nil { // Its text would repeat the password.
 		return nil, errors.New("--redis is not a URL like redis://user:password@host:6379; special characters in a password must be %-encoded")
 	}
 	var roots *x509.CertPool
@@ -124,7 +124,8 @@ func (f *connectionFlags) openRedis(ctx context.Context) (redis.UniversalClient,
 		if err == nil && !clustered {
 			return client, nil
 		}
-		if _ = client.Close(); err != nil { // nothing is lost with it
+		_ = client.Close()
+		if err != nil { // Nothing is lost with it.
 			return nil, err
 		}
 	}

@@ -69,7 +69,8 @@ func (f *operatorFlags) with(ctx context.Context, how joining, work func(operato
 	}
 	defer client.Close()
 	policy := cache.DefaultPolicy()
-	if policy.StaleWhileRefresh = how.StaleWhileRefresh; how.ttl > 0 {
+	policy.StaleWhileRefresh = how.StaleWhileRefresh
+	if how.ttl > 0 {
 		policy.TTL, policy.AbsentTTL = how.ttl, min(policy.AbsentTTL, how.ttl)
 	}
 	joined, err := operator.Open(opening, connector, engine.Options{

@@ -32,7 +32,7 @@ func (p progress) add(rows int) {
 	if state := p.bar.State(); state.Max > 0 && state.CurrentNum+int64(rows) >= state.Max {
 		p.bar.ChangeMax64(state.CurrentNum + int64(rows) + 1)
 	}
-	_ = p.bar.Add(rows) // the work does not depend on its display
+	_ = p.bar.Add(rows) // The work does not depend on its display.
 }
 
 // end takes the bar off the screen.

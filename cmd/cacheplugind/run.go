@@ -59,7 +59,8 @@ func (c *runCommand) Run(ctx context.Context) error {
 	}
 	defer stop()
 
-	if config.Redis, err = c.awaitRedis(ctx); config.Redis == nil {
+	config.Redis, err = c.awaitRedis(ctx)
+	if config.Redis == nil {
 		return err
 	}
 	defer config.Redis.Close()

@@ -17,12 +17,14 @@ func (c *verifyCommand) Run(ctx context.Context) error {
 	return c.with(ctx, joining{shapeFlags: c.shapeFlags}, func(cache operator.Cache) error {
 		bar := newProgress("verifying", 0)
 		audits, err := cache.Verify(ctx, c.Table, bar.add)
-		if bar.end(); err != nil {
+		bar.end()
+		if err != nil {
 			return err
 		}
 		var mismatched, notChecked int
 		for i, audit := range audits {
-			if mismatched, notChecked = mismatched+audit.Mismatched, notChecked+audit.NotChecked; !c.ShowKeys {
+			mismatched, notChecked = mismatched+audit.Mismatched, notChecked+audit.NotChecked
+			if !c.ShowKeys {
 				audits[i].Keys = nil
 			}
 		}

@@ -78,7 +78,8 @@ func (c *warmCommand) warm(ctx context.Context, cache operator.Cache) error {
 		shown = so.Cached + so.Failed
 	}
 	done, err := cache.Warm(ctx, warmup)
-	if bar.end(); err != nil {
+	bar.end()
+	if err != nil {
 		return fmt.Errorf("after %d rows: %w", done.Cached, err)
 	}
 	err = c.print(map[string]any{"table": table.Name, "cached": done.Cached, "failed": done.Failed},

@@ -48,7 +48,7 @@ const (
 	Absent  Kind = 'A'
 	// Opaque marks a row that cannot be cached, so that readers go straight to the database.
 	Opaque Kind = 'X'
-	// Corrupt is an entry that fails its checksum. Put with no value removes it.
+	// Corrupt is an entry that fails its checksum. Putting no value removes it.
 	Corrupt Kind = '!'
 )
 

@@ -134,7 +134,8 @@ func (f *fetch) throughRedis() error {
 	for round := range maxRounds {
 		observed := f.now
 		if round > 0 {
-			if observed = time.Now(); f.fromMemory(observed) {
+			observed = time.Now()
+			if f.fromMemory(observed) {
 				return nil
 			}
 		}

@@ -85,7 +85,8 @@ func joined(ids []rowid.ID) string {
 func (r *gatherer) join(only string, ids []rowid.ID) (g *gathering, first bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if g = r.open[only]; g == nil || only == "" && len(g.ids)+len(ids) > maxMixed {
+	g = r.open[only]
+	if g == nil || only == "" && len(g.ids)+len(ids) > maxMixed {
 		if r.open == nil {
 			r.open = map[string]*gathering{}
 		}

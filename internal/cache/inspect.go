@@ -40,7 +40,7 @@ type Slot struct {
 	Bytes int
 }
 
-// Slots is Read that also returns the entries of other stamps.
+// Slots is read that also returns the entries of other stamps.
 func (t *Table) Slots(ctx context.Context, stamp Stamp, ids []rowid.ID) ([]Slot, error) {
 	slots := make([]Slot, len(ids))
 	err := t.get(ctx, "", ids, func(i int, value, all, generations string) {
@@ -49,7 +49,8 @@ func (t *Table) Slots(ctx context.Context, stamp Stamp, ids []rowid.ID) ([]Slot,
 			return
 		}
 		if own := Stamp([]byte(value[atStamp:atAll])); current(value, own, all, generations) {
-			if slots[i].Entry, slots[i].Standing = decode(ids[i], value), Ours; own != stamp {
+			slots[i].Entry, slots[i].Standing = decode(ids[i], value), Ours
+			if own != stamp {
 				slots[i].Standing = Others
 			}
 		}
@@ -106,11 +107,13 @@ func (n *Namespace) ScanSlots(ctx context.Context, only string, visit func(table
 			for table, ids := range slotsAmong(keys, start) {
 				visiting.Lock()
 				err := visit(table, ids)
-				if visiting.Unlock(); err != nil {
+				visiting.Unlock()
+				if err != nil {
 					return err
 				}
 			}
-			if cursor = next; cursor == 0 {
+			cursor = next
+			if cursor == 0 {
 				return nil
 			}
 		}

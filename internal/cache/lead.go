@@ -24,7 +24,7 @@ func (f *fetch) lead(own *flight, led rows) error {
 	f.Database.awaitClears(f.ctx, f.Name, f.idsOf(led))
 	var reserved *reservation
 	if f.hot {
-		if f.fromMemory(time.Now()) { // the last flight landed just before this one was made
+		if f.fromMemory(time.Now()) { // The last flight landed just before this one was made.
 			return nil
 		}
 		reserved = f.local.reserve(f.ids[led[0]], f.stamp)
@@ -69,7 +69,8 @@ func (f *fetch) lead(own *flight, led rows) error {
 				return err
 			}
 		}
-		if led = busy; led == nil || f.answer.Reason != stats.None {
+		led = busy
+		if led == nil || f.answer.Reason != stats.None {
 			return nil
 		}
 		// A long list is polled less often, so that waiting costs Redis a bounded share.
@@ -92,7 +93,7 @@ func (f *fetch) fill(own *flight, reserved *reservation, granted rows, leases []
 	values, err := f.loadLeased(f.ctx, load, slots, leases, began, func(fillings []filling) {
 		if only := &fillings[0]; reserved.open() && only.Value.Kind == Present &&
 			reserved.fill(only.Entry(table.Policy.putOptions()), began, min(leases[0].Held, only.Life)) {
-			own = nil // its waiters have no need of Redis
+			own = nil // Its waiters have no need of Redis.
 		}
 		table.storeSoon(keys, fillings, own)
 	})

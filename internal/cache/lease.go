@@ -27,27 +27,27 @@ type acquireOptions struct {
 	Stamp  Stamp
 	Epoch  uint64
 	Schema SchemaVersion
-	// LeaseTime is how long the caller has to Put.
+	// LeaseTime is how long the caller has to put.
 	LeaseTime time.Duration
 	// Replace takes the lease whatever the slot holds.
 	Replace bool
 	// FilterAge is the age up to which the table's Bloom filter counts. Zero ignores the filter.
 	FilterAge time.Duration
 	// Hold does what Table.hold does for each row that is found, and for each lease that is granted.
-	// The row loaded under such a lease can be held without waiting for its Put.
+	// The row loaded under such a lease can be held without waiting for its put.
 	Hold bool
 	// Bulk is set when no reader is waiting.
 	Bulk bool
 }
 
-// Verdict is Acquire's answer for one slot.
+// Verdict is acquire's answer for one slot.
 type Verdict byte
 
 // The verdicts.
 const (
 	// Found means that the slot has an entry.
 	Found Verdict = 0
-	// Granted means that the caller has the lease, and must Put.
+	// Granted means that the caller has the lease, and must put.
 	Granted Verdict = 'G'
 	// Busy means that another caller has the lease.
 	Busy Verdict = 'B'
@@ -73,7 +73,7 @@ type grant struct {
 	Held time.Duration
 }
 
-// full reports whether Redis has lately said that it is out of memory, so that Acquire will fail.
+// full reports whether Redis has lately said that it is out of memory, so that acquire will fail.
 func (t *Table) full() bool { return time.Now().UnixNano() < t.space.client.fullUntil.Load() }
 
 // acquire tries to take the fill lease of each slot.
@@ -117,7 +117,7 @@ func (t *Table) acquire(ctx context.Context, options acquireOptions, ids []rowid
 				grants[row] = grant{Verdict: Verdict(text[0]), pause: number}
 			case len(text) < atChecksum:
 				return nil, transport.ErrShortReply
-			case len(text) == 1+atChecksum && Kind(text[1]) == Leased: // no entry is this short
+			case len(text) == 1+atChecksum && Kind(text[1]) == Leased: // No entry is this short.
 				grants[row] = grant{Verdict: Verdict(text[0]), Entry: decode(ids[row], text[1:]),
 					Age: number, tombstone: number, absenceTombstone: max(number, absenceTombstone), Held: held}
 			default:
@@ -146,7 +146,7 @@ type Versioned struct {
 }
 
 // claim reports which of the entries the caller is to refresh. Nobody else can claim those until
-// the caller has Put them or the time is up.
+// the caller has put them or the time is up.
 func (t *Table) claim(ctx context.Context, entries []Versioned, claimTime time.Duration) ([]bool, error) {
 	numbers, err := t.perEntry(ctx, claimScript, entries, claimTime.Milliseconds())
 	return positive(numbers), err
@@ -197,7 +197,7 @@ type filling struct {
 	encoded []byte
 }
 
-// Entry returns what Read will find once the filling has been Put with the same options.
+// Entry returns what Read will find once the filling has been put with the same options.
 func (f *filling) Entry(options putOptions) Entry {
 	f.encode(options)
 	return Entry{Value: f.Value, Version: string(f.encoded[:atRefresh]), RefreshAt: f.RefreshAt.UnixMilli()}

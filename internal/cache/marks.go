@@ -90,7 +90,8 @@ func (m *marks) newAnnouncementLocked(isStanding bool) *announcement {
 
 // releaseLocked ends one use of a mark, and appends it to freed if it then has to be cleared.
 func (m *marks) releaseLocked(mark *mark, freed []*mark) []*mark {
-	if mark.users--; mark.users > 0 {
+	mark.users--
+	if mark.users > 0 {
 		return freed
 	}
 	delete(m.byTag, mark.tag)

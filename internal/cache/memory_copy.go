@@ -53,7 +53,8 @@ func (h *localCopy) next() *localCopy {
 // take copies an entry, unless it is too large. Side by side, the parts cost a read one cache miss,
 // and keep nothing else alive.
 func (h *localCopy) take(entry *Entry) bool {
-	if h.entry = *entry; h.size() > h.table.memory.maxBytes/8 {
+	h.entry = *entry
+	if h.size() > h.table.memory.maxBytes/8 {
 		return false
 	}
 	all, id, data := string(h.id)+entry.Data+entry.Version, len(h.id), len(entry.Data)

@@ -55,7 +55,8 @@ func (t *memoryTable) hold(ctx context.Context, copies []*localCopy) {
 		grants, _ = t.keys.hold(ctx, entries) // a failure grants nothing
 	}
 	for i, h := range copies {
-		if h.grant(asked, grants[i]); grants[i] == 0 && h.valid() {
+		h.grant(asked, grants[i])
+		if grants[i] == 0 && h.valid() {
 			t.memory.remove(h)
 		}
 	}

@@ -45,7 +45,8 @@ func (p *reservation) fill(entry Entry, asked time.Time, granted time.Duration) 
 	}
 	h.grant(asked.Sub(memory.start), granted)
 	memory.copies.ComputeIfPresent(h.copyKey, func(current *localCopy) (*localCopy, otter.ComputeOp) {
-		if filled = current == p.localCopy && p.valid(); filled {
+		filled = current == p.localCopy && p.valid()
+		if filled {
 			return h, otter.WriteOp
 		}
 		return current, otter.CancelOp
@@ -56,7 +57,7 @@ func (p *reservation) fill(entry Entry, asked time.Time, granted time.Duration) 
 // close gives up a reservation that has not been filled. Its row stays hot only if a writer was the reason.
 func (p *reservation) close(busy bool) {
 	switch {
-	case p != nil && p.table.memory.closed.Load(): // its request may have overtaken the release at Close
+	case p != nil && p.table.memory.closed.Load(): // Its request may have overtaken the release at Close.
 		p.table.keys.space.release()
 	case !p.open():
 	case busy:

@@ -63,7 +63,7 @@ func (t *TableCache) filling(slot Versioned, value Value, g grant, began time.Ti
 		life, refresh = fresh+fresh/slides, fresh/slides
 	}
 	if tombstone > 0 && tombstone < life {
-		life, refresh = tombstone, never // this expiry is the second delete
+		life, refresh = tombstone, never // This expiry is the second delete.
 	}
 	return filling{Versioned: slot, Value: value, Life: life - time.Since(began), RefreshAt: began.Add(refresh)}
 }

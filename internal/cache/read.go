@@ -16,7 +16,7 @@ func (t *Table) read(ctx context.Context, stamp Stamp, ids []rowid.ID, entries [
 	return t.readEntries(ctx, "", stamp, ids, entries)
 }
 
-// readLastKnown is Read for the copies that Put keeps past an entry's expiry. They go, like the
+// readLastKnown is Read for the copies that put keeps past an entry's expiry. They go, like the
 // entry, when the row is invalidated.
 func (t *Table) readLastKnown(ctx context.Context, stamp Stamp, ids []rowid.ID, entries []Entry) error {
 	return t.readEntries(ctx, "|last", stamp, ids, entries)

@@ -54,7 +54,7 @@ func (t *TableCache) refreshSoon(b *binding, origin Origin, id rowid.ID, entry *
 	alone := []Versioned{{ID: id, Version: entry.Version}}
 	t.Database.Tasks.Go(func(ctx context.Context) {
 		defer func() {
-			if recover() != nil { // the origin is the user's, and no caller is there to panic
+			if recover() != nil { // The origin is the user's, and no caller is there to panic.
 				t.Database.Logger.Error("cacheplugin: a loader panicked during a refresh", "name", t.Name)
 			}
 			_ = background.Sleep(ctx, refreshPause)

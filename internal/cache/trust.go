@@ -107,13 +107,14 @@ func (d *Database) checkRedis(ctx context.Context) {
 		d.checks.redis, d.checks.redisChecked = identity, began
 	}
 	if began.Sub(d.checks.lastBeat) > Lease/2 {
-		d.checks.beats = 0 // this process was paused, so the read has not had its chance
+		d.checks.beats = 0 // This process was paused, so the read has not had its chance.
 	}
 	d.checks.lastBeat = time.Now()
+	d.checks.beats++
 	if d.StateTable == nil {
 		d.checks.row = StateRow{Epoch: xxh3.HashString(d.checks.redis), Redis: d.checks.redis}
 		d.checks.rowChecked = began
-	} else if d.checks.beats++; d.checks.reading && d.checks.beats >= slowBeats {
+	} else if d.checks.reading && d.checks.beats >= slowBeats {
 		d.checks.rowChecked = began
 	}
 	d.publishLocked()

@@ -145,7 +145,8 @@ func (e *Engine) rules(schema *schema.Schema, table string) lookup.Rules {
 	rules.Excluded = slices.ContainsFunc(e.Exclude, names) || e.Include != nil && !slices.ContainsFunc(e.Include, names)
 	for configured, policy := range e.Tables {
 		if names(configured) {
-			if rules.Policy = policy; e.limiters[configured] != nil {
+			rules.Policy = policy
+			if e.limiters[configured] != nil {
 				rules.Limiter = e.limiters[configured]
 			}
 		}

@@ -80,7 +80,8 @@ func (p *Pool) Warm(ctx context.Context, warmup Warmup) (WarmProgress, error) {
 		return WarmProgress{}, err
 	}
 	w := &warming{Warmup: warmup, pool: p, limiter: rate.NewLimiter(rate.Inf, 0)}
-	if w.BatchSize = cmp.Or(w.BatchSize, defaultWarmBatch); w.RowsPerSecond > 0 {
+	w.BatchSize = cmp.Or(w.BatchSize, defaultWarmBatch)
+	if w.RowsPerSecond > 0 {
 		w.BatchSize = min(w.BatchSize, w.RowsPerSecond)
 		w.limiter = rate.NewLimiter(rate.Limit(w.RowsPerSecond), w.BatchSize)
 	}
@@ -192,12 +193,16 @@ func (w *warming) count(keys, failed int, err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.progress.Cached += keys - failed
-	if w.progress.Failed += failed; w.Progress != nil {
+	w.progress.Failed += failed
+	if w.Progress != nil {
 		w.Progress(w.progress)
 	}
 	if err == nil {
 		w.failures = 0
-	} else if w.failures++; w.failures >= maxFailedBatches || w.progress.Cached == 0 {
+		return nil
+	}
+	w.failures++
+	if w.failures >= maxFailedBatches || w.progress.Cached == 0 {
 		return err
 	}
 	return nil

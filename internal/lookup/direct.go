@@ -22,7 +22,7 @@ func (t *table) passOn(ctx context.Context, q *Query, call Call) (result Result,
 		result.set, err = ask(ctx, q, call)
 		return err
 	})
-	if errcode.Refused(err) || errors.Is(err, ErrSessionChanged) { // no outage, so no fallback may hide it
+	if errcode.Refused(err) || errors.Is(err, ErrSessionChanged) { // This is no outage, so no fallback may hide it.
 		outcome.Source = stats.Bypass
 		return Result{}, outcome, nil
 	}

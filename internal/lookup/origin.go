@@ -62,7 +62,7 @@ func (t *table) values(ids []rowkey.ID, rows [][]driver.Value) []cache.Value {
 		if place, asked := places[id]; plain && asked && encoded {
 			values[place] = cache.Value{Kind: cache.Present, Data: string(data)}
 		} else {
-			missing = cache.Opaque // any ID without a row may be what selected this one
+			missing = cache.Opaque // Any ID without a row may be what selected this one.
 		}
 	}
 	for i := range values {

@@ -73,7 +73,8 @@ func (r *Reader) plan(ctx context.Context, q *Query, conn rowset.Querier, recove
 	if def == nil {
 		return p.refuse(stats.UnknownTable, ""), nil
 	}
-	if p.name = def.Name; err != nil {
+	p.name = def.Name
+	if err != nil {
 		return p.refuse(stats.DatabaseError, ""), nil
 	}
 	if err = p.bind(ctx, r.table(schema, def), conn); err == nil {

@@ -93,7 +93,7 @@ func (t *table) describe(ctx context.Context, conn rowset.Querier) error {
 		conn = t.reader.Background
 	}
 	set, err := conn.Query(ctx, "SELECT * FROM "+t.def.Quoted+" LIMIT 0", nil, false)
-	if errcode.Of(err) == errcode.NoSuchTable { // it may come back just as it was
+	if errcode.Of(err) == errcode.NoSuchTable { // It may come back just as it was.
 		t.reader.Schema.Suspect()
 		return cache.ErrUnanswerable
 	} else if errcode.Refused(err) {
@@ -110,7 +110,8 @@ func (t *table) describe(ctx context.Context, conn rowset.Querier) error {
 		return nil
 	}
 	t.text = t.newView(false)
-	if t.binary = t.text; slices.ContainsFunc(t.visible, func(c *catalog.Column) bool { return c.Rounded }) {
+	t.binary = t.text
+	if slices.ContainsFunc(t.visible, func(c *catalog.Column) bool { return c.Rounded }) {
 		t.binary = t.newView(true)
 	}
 	return nil

@@ -116,7 +116,7 @@ func (r *reading) knownPointers(ctx context.Context, values []rowkey.ID) pointer
 	}
 	r.answer.Source = stats.Redis
 	for i, id := range targets {
-		if id != "" && !strings.Contains(string(id), "|") { // a damaged pointer must not name another kind of key
+		if id != "" && !strings.Contains(string(id), "|") { // A damaged pointer must not name another kind of key.
 			found[missing[i]] = id
 			hints.Set(hintKey{r.index, missing[i]}, id)
 		}

@@ -89,7 +89,8 @@ func find(ctx context.Context, rows lookup.Rows, id rowkey.ID) (slot cache.Slot,
 		if err != nil {
 			return slot, nil, err
 		}
-		if slot = slots[0]; slot.Standing == cache.Ours {
+		slot = slots[0]
+		if slot.Standing == cache.Ours {
 			return slot, view, nil
 		}
 	}
@@ -112,7 +113,8 @@ func printable(table *catalog.Table, row map[string]driver.Value) map[string]any
 	values := make(map[string]any, len(row))
 	for name, value := range row {
 		if bytes, ok := value.([]byte); ok {
-			if value = string(bytes); !utf8.Valid(bytes) || table.Column(name).Class == catalog.Binary {
+			value = string(bytes)
+			if !utf8.Valid(bytes) || table.Column(name).Class == catalog.Binary {
 				value = "0x" + hex.EncodeToString(bytes)
 			}
 		}

@@ -18,7 +18,8 @@ func ParseKey(table *catalog.Table, texts []string) (key []any, id rowkey.ID, er
 	}
 	key = make([]any, len(texts))
 	for i, text := range texts {
-		if key[i] = text; i < len(table.Key) && table.Key[i].Class == catalog.Binary {
+		key[i] = text
+		if i < len(table.Key) && table.Key[i].Class == catalog.Binary {
 			if key[i], err = hex.DecodeString(strings.TrimPrefix(text, "0x")); err != nil {
 				return nil, "", fmt.Errorf("column %q is binary, so its value must be in hex", table.Key[i].Name)
 			}

@@ -37,7 +37,7 @@ func Open(ctx context.Context, connector driver.Connector, options engine.Option
 		pool, err = e.Attach(connector).Open(ctx)
 	}
 	if err != nil {
-		_ = e.Close() // the first error is the cause
+		_ = e.Close() // The first error is the cause.
 	}
 	return Cache{pool}, err
 }

@@ -117,7 +117,8 @@ func (c Cache) verify(ctx context.Context, a *audit, ids []rowkey.ID, confirming
 		if err := a.compare(ctx, view, by[cache.Ours], confirming); err != nil {
 			return err
 		}
-		if ids = by[cache.Others]; ids == nil {
+		ids = by[cache.Others]
+		if ids == nil {
 			break
 		}
 	}
@@ -133,7 +134,8 @@ func (a *audit) compare(ctx context.Context, view *cache.TableCache, ids []rowke
 	if errors.Is(err, cache.ErrSchemaChanged) {
 		return errors.New("table " + a.Table + " was altered while it was being verified")
 	}
-	if a.Checked += checked; suspects != nil {
+	a.Checked += checked
+	if suspects != nil {
 		result := &confirmed{}
 		a.confirmed = append(a.confirmed, result)
 		confirming.Go(func() error {
@@ -152,7 +154,8 @@ func (a *audit) summary() Audit {
 	}
 	slices.Sort(a.Keys)
 	if a.NotChecked > 0 {
-		if a.Reason = otherShape; a.unreadable != nil {
+		a.Reason = otherShape
+		if a.unreadable != nil {
 			a.Reason = a.unreadable.Error()
 		}
 	}

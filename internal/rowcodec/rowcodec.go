@@ -53,7 +53,8 @@ func Encode(values []driver.Value) (Row, bool) {
 		case uint64:
 			number(Uint, v)
 		case bool:
-			if number(Bool, 0); v {
+			number(Bool, 0)
+			if v {
 				out[len(out)-1] = 1
 			}
 		case float32:
@@ -99,7 +100,8 @@ func (r Row) Next(cell *Cell) Row {
 	switch {
 	case !ok:
 	case cell.Kind == Bytes || cell.Kind == String:
-		if ok = cell.bits <= uint64(len(r)); ok {
+		ok = cell.bits <= uint64(len(r))
+		if ok {
 			cell.Text, r = string(r[:cell.bits]), r[cell.bits:]
 		}
 	case cell.Kind == Time:

@@ -52,7 +52,8 @@ func (r *Replayer) Close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	db := r.db
-	if r.db = nil; db == nil {
+	r.db = nil
+	if db == nil {
 		return nil
 	}
 	return db.Close()

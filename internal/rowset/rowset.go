@@ -81,7 +81,8 @@ func Read(rows *sql.Rows, err error) (*Set, error) {
 	defer rows.Close()
 	first := &Set{}
 	for set := first; ; set = set.Next {
-		if set.Err = set.read(rows); set.Err != nil {
+		set.Err = set.read(rows)
+		if set.Err != nil {
 			return first, nil
 		}
 		if !rows.NextResultSet() {

@@ -88,7 +88,7 @@ func (b *Batcher) drain(waiting *batch) {
 		waiting.err = err
 		close(waiting.done)
 		if err == nil {
-			runtime.Gosched() // the callers just woken may be back in time for the next batch
+			runtime.Gosched() // The callers just woken may be back in time for the next batch.
 		}
 		waiting = b.next(err)
 	}

@@ -33,7 +33,7 @@ func (m *merged) admits(e *execution) bool {
 func mergeCalls(commands []redis.Cmder, requests []request) []redis.Cmder {
 	all := make([]*merged, 0, 4)
 	for _, r := range requests {
-		earlier := all // a request's own calls were split for a reason
+		earlier := all // A request's own calls were split for a reason.
 		for i := range r.calls {
 			e := &r.calls[i]
 			if rows := e.script.firstRow; rows > 0 {

@@ -170,7 +170,7 @@ func (s *Set) get(ctx context.Context, key string, load Loader, dependencies []D
 		case answer.Source <= stats.Redis && !strings.HasPrefix(value.Data, tokens):
 			table.Discard(ctx, ids[0], entries[0])
 		case answer.Source == stats.LastKnown && !strings.HasPrefix(value.Data, tokens):
-			attempt = attempts // it may be from before a write
+			attempt = attempts // It may be from before a write.
 		default:
 			value.Data = value.Data[len(tokens):]
 			return value, stats.Outcome{Table: table.Name, Source: answer.Source, Reason: answer.Reason}, nil

@@ -153,7 +153,8 @@ func (b *batch) lock(items []item) (map[rowkey.ID]*row, error) {
 	key := b.table.Key
 	columns, ids := slices.Clone(key), map[rowkey.ID]bool{}
 	for _, item := range items {
-		if ids[item.Row] = true; item.adds && !slices.Contains(columns, item.column) {
+		ids[item.Row] = true
+		if item.adds && !slices.Contains(columns, item.column) {
 			columns = append(columns, item.column)
 		}
 	}

@@ -171,7 +171,8 @@ func (r *row) apply(c change) error {
 		if !ok {
 			return fmt.Errorf("column %q is NULL, to which nothing can be added", c.column.Name)
 		}
-		if n = new(big.Int).Add(n, c.operand.(*big.Int)); !inRange(c.column, n) {
+		n = new(big.Int).Add(n, c.operand.(*big.Int))
+		if !inRange(c.column, n) {
 			return errDoesNotFit(c.column)
 		}
 		value = n

@@ -98,7 +98,8 @@ func (q *Queue) step(ctx context.Context, wanted func([]Record) bool) (bool, err
 	}
 	for i, record := range records {
 		if _, err := decode(record.Write); errors.Is(err, errNewerRecord) {
-			if records = records[:i]; i == 0 {
+			records = records[:i]
+			if i == 0 {
 				return false, err
 			}
 			break
@@ -146,7 +147,7 @@ func (q *Queue) takeTurn(ctx context.Context, db *sql.DB, table *catalog.Table, 
 	b := &batch{ctx: ctx, tx: tx, table: table, ledger: q.ledger}
 	if err := work(b); err != nil {
 		if errcode.Refused(err) {
-			q.service.schema.Changed() // a column may have gone, whose records the next attempt sets aside
+			q.service.schema.Changed() // A column may have gone, whose records the next attempt sets aside.
 		}
 		return err
 	}

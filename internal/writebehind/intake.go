@@ -57,7 +57,8 @@ func (q *Queue) submit(ctx context.Context, record Record) error {
 		in.mu.Unlock()
 		return q.service.errClosed
 	}
-	if in.waiting = append(in.waiting, s); !in.sending {
+	in.waiting = append(in.waiting, s)
+	if !in.sending {
 		in.sending = true
 		in.sender.Go(q.send)
 	}

@@ -14,9 +14,9 @@ import (
 // A queue has three rows in cacheplugin_queues. They are apart so that drawing an era need not wait
 // for a consumer's turn.
 const (
-	itemApplied = "applied" // the position of the last record that was applied or set aside
-	itemEra     = "era"     // the last era given out
-	itemTurn    = "turn"    // locked by the consumer at work
+	itemApplied = "applied" // The position of the last record that was applied or set aside.
+	itemEra     = "era"     // The last era given out.
+	itemTurn    = "turn"    // The consumer at work locks it.
 )
 
 const (

@@ -50,7 +50,7 @@ func (s *Service) patch(table *catalog.Table, records []Record) lookup.Patch {
 				continue
 			}
 			if c, err := parse(table, record.Write); err == nil {
-				_ = r.apply(c) // the consumer will set it aside
+				_ = r.apply(c) // The consumer will set it aside.
 			}
 		}
 		for column, value := range r.changed {
@@ -77,7 +77,7 @@ func (s *Service) driverValue(c *catalog.Column, value cell, old driver.Value) d
 		return v.Int64()
 	case string:
 		if setter(c) == setTime && s.parsesTimes {
-			t, _ := time.ParseInLocation(time.DateTime, v, s.schema.Last().Settings.Location) // it has been checked
+			t, _ := time.ParseInLocation(time.DateTime, v, s.schema.Last().Settings.Location) // It has been checked.
 			return t
 		}
 		return []byte(v)

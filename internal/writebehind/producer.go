@@ -71,7 +71,8 @@ func (p *Producer) Append(ctx context.Context, s stream, records []Record) (take
 		if sends > 1 && p.era != 0 {
 			return 0, 0, fmt.Errorf("%w: Redis restarted or lost data during the call", ErrMaybeQueued)
 		}
-		if p.era = r.Number(); verdict == "lost" {
+		p.era = r.Number()
+		if verdict == "lost" {
 			if err := p.anchor(ctx, s, r.Text()); err != nil {
 				return 0, 0, err
 			}
@@ -96,7 +97,8 @@ func (p *Producer) send(ctx context.Context, s stream, records []Record) (r tran
 
 func (p *Producer) anchor(ctx context.Context, s stream, token string) error {
 	era, err := p.NewEra(ctx, p.era)
-	if p.era = 0; err == nil { // another producer's may win
+	p.era = 0
+	if err == nil { // another producer's may win
 		_, err = s.eval(ctx, anchorSource, token, era)
 	}
 	return err

@@ -97,7 +97,7 @@ func (q *Queue) Set(ctx context.Context, key Key, column string, value any) erro
 }
 
 func (q *Queue) write(ctx context.Context, key Key, name string, build func(*catalog.Column) (Write, error)) error {
-	schema, _ := q.service.schema.Current(ctx) // the last one will do: the consumer checks again
+	schema, _ := q.service.schema.Current(ctx) // The last one will do: the consumer checks again.
 	table := schema.Table(q.table)
 	if table == nil {
 		return errors.New("the table no longer exists")

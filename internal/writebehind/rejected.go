@@ -29,7 +29,7 @@ func (q *Queue) Rejected(ctx context.Context, limit int) (list []Rejected, err e
 	}
 	err = q.service.pools.Background.Transact(ctx, func(tx *sql.Tx) error {
 		return q.scanRejected(ctx, tx, fmt.Sprint(" ORDER BY position LIMIT ", limit), func(r Record, reason string) {
-			w, _ := decode(r.Write) // the reason says so if it is malformed
+			w, _ := decode(r.Write) // The reason says so if it is malformed.
 			list = append(list, Rejected{int64(r.Position), string(r.Row), w.Column, string(w.Operation), w.Value, reason})
 		})
 	})

@@ -54,7 +54,8 @@ func Start(ctx context.Context, invalidator *invalidation.Invalidator, errClosed
 	return s, s.pools.Control.With(func(db *sql.DB) error {
 		var sample any
 		err := db.QueryRowContext(ctx, "SELECT CAST('2020-01-01' AS DATETIME)").Scan(&sample)
-		if _, s.parsesTimes = sample.(time.Time); err != nil || settings.ReadOnly {
+		_, s.parsesTimes = sample.(time.Time)
+		if err != nil || settings.ReadOnly {
 			return err
 		}
 		return s.ledger("").create(ctx, db)

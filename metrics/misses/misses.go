@@ -75,7 +75,7 @@ func (w *Watcher) Observe(ctx context.Context, outcome cacheplugin.Outcome) {
 		return
 	}
 	for _, alert := range w.count(outcome.Table, outcome.Missed) {
-		w.alert(ctx, alert) // without the lock, so that it may make queries
+		w.alert(ctx, alert) // The lock is not held, so that it may make queries.
 	}
 }
 
@@ -87,7 +87,8 @@ func (w *Watcher) count(table string, keys []string) (alerts []Alert) {
 	}
 	add := func(tallies map[Alert]tally, subject Alert, misses, threshold int) {
 		t := tallies[subject]
-		if t.misses += misses; t.misses > threshold && !t.alerted {
+		t.misses += misses
+		if t.misses > threshold && !t.alerted {
 			t.alerted, alerts = true, append(alerts, subject)
 		}
 		tallies[subject] = t
@@ -97,7 +98,8 @@ func (w *Watcher) count(table string, keys []string) (alerts []Alert) {
 	}
 	if w.thresholds.Key > 0 {
 		for _, key := range keys {
-			if add(w.mu.keys, Alert{table, key}, 1, w.thresholds.Key); len(w.mu.keys) > maxKeys {
+			add(w.mu.keys, Alert{table, key}, 1, w.thresholds.Key)
+			if len(w.mu.keys) > maxKeys {
 				w.forgetLocked()
 			}
 		}
@@ -109,7 +111,8 @@ func (w *Watcher) count(table string, keys []string) (alerts []Alert) {
 // the newest, and each miss is taken only once, so the cost is constant on average.
 func (w *Watcher) forgetLocked() {
 	for key, t := range w.mu.keys {
-		if t.misses--; t.misses == 0 {
+		t.misses--
+		if t.misses == 0 {
 			delete(w.mu.keys, key)
 		} else {
 			w.mu.keys[key] = t

@@ -43,7 +43,7 @@ for i = FIRST_ROW, #keys do
     text = 'B' .. lease
   elseif not replace and current(text, header) then
     if string.byte(text) == 76 then
-      redis.call('DEL', none_key) -- This fails on a demoted server, where the lease would never end in a Put.
+      redis.call('DEL', none_key) -- This fails on a demoted server, where the lease would never end in a put.
       text, number = 'B' .. text, lease_time - redis.call('PTTL', keys[i])
     end
   elseif table_marked or occupied(marks[i]) then

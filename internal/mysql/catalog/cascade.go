@@ -101,7 +101,7 @@ func (l *loader) loadForeignKeys(ctx context.Context) error {
 		for parts := range runs(columns, 2) {
 			first := parts[0]
 			keys, visible := rules[[2]string{first[0], first[1]}]
-			if !visible { // it may do either
+			if !visible { // It may do either.
 				keys = []ForeignKey{{OnDelete: Cascade, OnUpdate: Cascade}, {OnDelete: Clear, OnUpdate: Clear}}
 			}
 			for _, key := range keys {

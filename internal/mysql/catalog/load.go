@@ -70,7 +70,8 @@ func checkVersion(version string) (mariaDB bool, err error) {
 	major, rest, _ := strings.Cut(strings.TrimPrefix(version, "5.5.5-"), ".")
 	minor, _, _ := strings.Cut(rest, ".")
 	oldest := []int{8, 0}
-	if mariaDB = has("mariadb"); mariaDB {
+	mariaDB = has("mariadb")
+	if mariaDB {
 		oldest = []int{10, 6}
 	}
 	// TiDB and Vitess give a MySQL version, without one server's transactions or binlog.

@@ -100,7 +100,8 @@ func (c *Column) classify(dataType string, length int, collation string) {
 	case "float", "double":
 		c.Rounded = dataType == "float" || strings.Contains(c.Type, "(")
 	default:
-		if c.Bits = integerBits[dataType]; c.Bits != 0 {
+		c.Bits = integerBits[dataType]
+		if c.Bits != 0 {
 			c.Class, c.Unsigned = Integer, strings.Contains(c.Type, "unsigned")
 		}
 	}

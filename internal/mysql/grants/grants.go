@@ -61,6 +61,6 @@ func covers(scope, database string) bool {
 	}
 	quote := scope[:1]
 	pattern := strings.ReplaceAll(scope[1:len(scope)-1], quote+quote, quote)
-	matches, _ := regexp.MatchString("^"+likeToRegexp.Replace(regexp.QuoteMeta(pattern))+"$", database) // no match if it is not UTF-8
+	matches, _ := regexp.MatchString("^"+likeToRegexp.Replace(regexp.QuoteMeta(pattern))+"$", database) // A pattern that is not UTF-8 matches nothing.
 	return matches
 }

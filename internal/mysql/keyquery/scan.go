@@ -45,7 +45,7 @@ func after(key []*catalog.Column, values []driver.Value) string {
 	case catalog.Binary:
 		literal = fmt.Sprintf("X'%x'", values[0])
 	default:
-		id, _ := rowkey.Stored(key[:1], values[:1]) // an integer always has one
+		id, _ := rowkey.Stored(key[:1], values[:1]) // An integer always has one.
 		literal = string(id)
 	}
 	if len(key) == 1 {

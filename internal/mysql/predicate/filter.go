@@ -70,7 +70,8 @@ func (f Filter) Accepts(args Args) bool {
 // Matches reports whether a row satisfies every condition, and whether that is certain.
 func (f Filter) Matches(row rowcodec.Row, args Args) (matches, known bool) {
 	for i := range f {
-		if matches, known = f[i].matches(row.Cell(f[i].position), args); !matches || !known {
+		matches, known = f[i].matches(row.Cell(f[i].position), args)
+		if !matches || !known {
 			return false, known
 		}
 	}
@@ -87,7 +88,7 @@ func (t *test) matches(cell rowcodec.Cell, args Args) (matches, known bool) {
 	case cell.Kind != rowcodec.Bytes:
 		stored = cell.Value(nil)
 	case !args.FullUnicode && (strings.Contains(cell.Text, "?") || !ascii(cell.Text)):
-		return false, false // the connection may have replaced or recoded a character
+		return false, false // The connection may have replaced or recoded a character.
 	default:
 		stored = cell.Text
 	}

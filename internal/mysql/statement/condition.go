@@ -9,7 +9,8 @@ func (t target) conditions(c cursor) (conditions []Condition, all bool) {
 	for len(pending) > 0 {
 		rest := len(pending) - 1
 		c := pending[rest].unwrapped()
-		if pending = appendConjuncts(pending[:rest], c); len(pending) > rest+1 {
+		pending = appendConjuncts(pending[:rest], c)
+		if len(pending) > rest+1 {
 			slices.Reverse(pending[rest:])
 			continue
 		}
@@ -103,7 +104,8 @@ func (t target) comparison(c cursor) (Condition, bool) {
 
 // rowComparison understands (a, b) = (?, ?) and (a, b) IN ((?, ?), ...).
 func (t target) rowComparison(columns, c cursor) (condition Condition, ok bool) {
-	if condition.Columns, _ = t.selectList(columns); len(condition.Columns) < 2 {
+	condition.Columns, _ = t.selectList(columns)
+	if len(condition.Columns) < 2 {
 		return Condition{}, false
 	}
 	rows := c

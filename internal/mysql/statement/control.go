@@ -38,7 +38,8 @@ func control(c cursor) (Kind, Effect) {
 		return Session, Reconfigures
 	case "BEGIN":
 		// Anything more opens one of MariaDB's anonymous blocks.
-		if c.accept("WORK"); c.done() {
+		c.accept("WORK")
+		if c.done() {
 			return Session, Reconfigures
 		}
 	case "START":

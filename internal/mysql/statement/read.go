@@ -74,7 +74,8 @@ func (t target) ordering(c cursor) (terms []Order, ok bool) {
 	for item := range c.split(",") {
 		column, ok := t.column(&item)
 		terms = append(terms, Order{Column: column, Descending: item.is("DESC")})
-		if item.acceptAny("ASC", "DESC"); !ok || !item.done() {
+		item.acceptAny("ASC", "DESC")
+		if !ok || !item.done() {
 			return nil, false
 		}
 	}

@@ -126,7 +126,8 @@ func tables(c cursor, now clause) (names []Name, ok bool) {
 				break
 			}
 			name, named := c.name()
-			if ok = ok && named; named {
+			ok = ok && named
+			if named {
 				if len(names) == 0 || len(outer) < mainDepth {
 					main, mainDepth = len(names), len(outer)
 				}

@@ -44,7 +44,8 @@ func definition(c cursor) *Statement {
 	case "PREPARE":
 		return &Statement{Kind: Harmless}
 	case "INDEX":
-		if c.until("ON"); c.accept("ON") {
+		c.until("ON")
+		if c.accept("ON") {
 			return schemaOf(c)
 		}
 	case "TABLE", "TABLES", "VIEW":

@@ -58,7 +58,8 @@ func deletion(c cursor) *Statement {
 
 func load(c cursor) *Statement {
 	if c.accept("LOAD", "DATA") || c.accept("LOAD", "XML") {
-		if c.until("INTO"); c.accept("INTO", "TABLE") {
+		c.until("INTO")
+		if c.accept("INTO", "TABLE") {
 			if table, ok := c.name(); ok {
 				return (&Statement{Kind: Write, Tables: []Name{table}}).withEffectsOf(c)
 			}
