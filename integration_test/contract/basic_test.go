@@ -36,7 +36,7 @@ func TestMissHitWriteFreshRead(t *testing.T) {
 		if got := reader.Observe(read)[0]; got.Source != cacheplugin.Database {
 			t.Fatalf("not a miss: %v", got)
 		}
-		reader.WantHit(read)
+		reader.Warm(read) // The miss stores nothing if it comes before the writer has cleared its marks.
 		writer.WantHit(read)
 	}
 
