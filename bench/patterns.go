@@ -51,6 +51,7 @@ func primed(get func(id int) (Product, error)) client {
 
 func openValues(s *site) client {
 	_, cache := s.cachedGORM(noLocal)
+	warmTable(cache, products.name) // This outlasts the second after a flush, in which nothing is stored.
 	values, database := must(cacheplugin.NewValues[Product](cache, "product", cacheplugin.ValueOptions{})), gormClient(s.plainGORM())
 	return primed(func(id int) (Product, error) {
 		return values.Get(ctx, strconv.Itoa(id), func(context.Context) (Product, error) { return database.get(id) })
